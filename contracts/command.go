@@ -1,0 +1,146 @@
+package contracts
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// ActionWrite is the built-in action, which writes a point.
+const ActionWrite = "write"
+
+// Origin is who asks the policy for something, and when.
+type Origin struct {
+	// ID is an idempotency key among the principal's requests and orders.
+	ID        string    `json:"id"`
+	Site      string    `json:"site"`
+	Principal string    `json:"principal"`
+	Time      time.Time `json:"time"`
+	// After is the mark in the policy's [Presence] as the signer last saw it.
+	// A mark cannot be guessed, and changes when the policy starts and with
+	// each safe write or hold. So it shows, without any clock, that the
+	// message was signed after those.
+	After string `json:"after"`
+}
+
+// Request asks for a command. It is the first of the two signatures.
+type Request struct {
+	Origin
+	Device string `json:"device"`
+	// Action is [ActionWrite], with Point and Value, or an announced action, with Args.
+	Action string          `json:"action"`
+	Point  string          `json:"point,omitzero"`
+	Value  Value           `json:"value,omitzero"`
+	Args   json.RawMessage `json:"args,omitzero"`
+	// For asks that the point go back to its safe value after this long.
+	For Millis `json:"for_ms,omitzero"`
+	// OperatorID is a claim. It is recorded and grants nothing.
+	OperatorID string `json:"operator_id,omitzero"`
+	Reason     string `json:"reason,omitzero"`
+	DryRun     bool   `json:"dry_run,omitzero"`
+}
+
+// PayloadType implements [Signable].
+func (Request) PayloadType() string { return payloadType("request") }
+
+// Prepare asks the owning service for the [Plan] of a request.
+type Prepare struct {
+	Request Envelope `json:"request"`
+	Nonce   string   `json:"nonce"`
+}
+
+// Plan is what a service would do for a request. The rules judge the plan,
+// never the request's spelling. It is the result of a signed [Answer], and its
+// digest is that of the result's bytes.
+type Plan struct {
+	// Request is the digest of the request's payload.
+	Request string `json:"request"`
+	// Ticket is random, lives only in the memory of the process that made the
+	// plan, and is good once. A dry run has none.
+	Ticket      string `json:"ticket,omitzero"`
+	AllowWrites bool   `json:"allow_writes"`
+	// ResultWithin is how long after the permit's deadline a result can still take.
+	ResultWithin Millis `json:"result_within_ms"`
+	// Confirm says that the device demands the requester's confirmation.
+	Confirm  bool     `json:"confirm,omitzero"`
+	Warnings []string `json:"warnings,omitzero"`
+
+	// Point is the canonical name of the point of a write.
+	Point string `json:"point,omitzero"`
+	Unit  string `json:"unit,omitzero"`
+	// Value is what would land, after rounding.
+	Value Value `json:"value,omitzero"`
+	// Before is the point's polled value, if that is current. It is only
+	// shown: a decision rests on a read made under the policy's lock.
+	Before     Value  `json:"before,omitzero"`
+	NoReadBack bool   `json:"no_read_back,omitzero"`
+	Feedback   string `json:"feedback,omitzero"`
+	Settle     Millis `json:"settle_ms,omitzero"`
+
+	// Summary says what an announced action would do.
+	Summary  string    `json:"summary,omitzero"`
+	Clerical bool      `json:"clerical,omitzero"`
+	Raw      *RawRange `json:"raw,omitzero"`
+}
+
+// RawRange is the unnamed device memory that an action would write, both ends included.
+type RawRange struct {
+	FunctionCode int `json:"function_code"`
+	From         int `json:"from"`
+	To           int `json:"to"`
+}
+
+// Permit is the second signature: the policy's leave to carry out one plan.
+type Permit struct {
+	Request Envelope `json:"request"`
+	Plan    string   `json:"plan"`
+	Ticket  string   `json:"ticket"`
+	// Deadline is counted from the ticket's issue, on the service's monotonic
+	// clock. A permit with none is a recall: it can start nothing, stops a
+	// write that has not left yet, and makes the service say what happened.
+	Deadline Millis `json:"deadline_ms"`
+	// Safe marks a write of the safe value, which voids the point's earlier tickets.
+	Safe bool `json:"safe,omitzero"`
+	// For and SafeValue are the duty of a timed write.
+	For       Millis `json:"for_ms,omitzero"`
+	SafeValue Value  `json:"safe_value,omitzero"`
+}
+
+// PayloadType implements [Signable].
+func (Permit) PayloadType() string { return payloadType("permit") }
+
+// Result is the acting service's word on what became of a ticket.
+type Result struct {
+	Ticket string `json:"ticket"`
+	Plan   string `json:"plan"`
+	// Status is failed, applied, sent, mismatch or unknown.
+	Status   Status `json:"status"`
+	ReadBack Value  `json:"read_back,omitzero"`
+	// Data is the JSON object that an announced action returns.
+	Data  json.RawMessage `json:"data,omitzero"`
+	Error *Error          `json:"error,omitzero"`
+}
+
+// PayloadType implements [Signable].
+func (Result) PayloadType() string { return payloadType("result") }
+
+// Return reports that a timed write's point is back at its safe value. The
+// service repeats it until the policy answers that it is in the journal.
+type Return struct {
+	Site string `json:"site"`
+	// Ticket is that of the timed write, and makes the report unique.
+	Ticket    string    `json:"ticket"`
+	CommandID string    `json:"command_id"`
+	Principal string    `json:"principal"`
+	Device    string    `json:"device"`
+	Point     string    `json:"point"`
+	Value     Value     `json:"value"`
+	Status    Status    `json:"status"`
+	Due       time.Time `json:"due"`
+	Time      time.Time `json:"time"`
+	// Cause is "timer", "shutdown" or "restart".
+	Cause string `json:"cause"`
+	Late  bool   `json:"late,omitzero"`
+}
+
+// PayloadType implements [Signable].
+func (Return) PayloadType() string { return payloadType("return") }

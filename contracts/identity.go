@@ -1,0 +1,102 @@
+package contracts
+
+import (
+	"crypto/ed25519"
+	"fmt"
+	"slices"
+)
+
+// Kind is what a principal is.
+type Kind string
+
+// The kinds of principal.
+const (
+	KindService Kind = "service"
+	KindAgent   Kind = "agent"
+	KindPerson  Kind = "person"
+)
+
+// Anonymous stands for a caller without a token. It is an agent with no roles
+// and no key, and no registry holds the name.
+const Anonymous = "anonymous"
+
+// Credentials are one principal's secrets, kept in a JSON file of mode 0600.
+type Credentials struct {
+	Site string `json:"site"`
+	// Name and Password are the broker login.
+	Name     string `json:"name"`
+	Password string `json:"password"`
+	// PrivateKey is the Ed25519 seed followed by the public key.
+	PrivateKey ed25519.PrivateKey `json:"private_key"`
+	PolicyKey  ed25519.PublicKey  `json:"policy_key"`
+}
+
+// Sign signs message as the holder of c.
+func (c Credentials) Sign(message Signable) (Envelope, error) {
+	return Sign(c.Name, c.PrivateKey, message)
+}
+
+// Registry lists a site's principals. It holds only public keys and hashes.
+type Registry struct {
+	Version    int                  `json:"version"`
+	Site       string               `json:"site"`
+	Principals map[string]Principal `json:"principals"`
+}
+
+// Principal is a service, an agent or a person.
+type Principal struct {
+	Kind      Kind              `json:"kind"`
+	Roles     []string          `json:"roles,omitzero"`
+	PublicKey ed25519.PublicKey `json:"public_key"`
+	// SignsFor is the kind of principal that this one's key may also speak
+	// for: agents for the MCP facade, persons for a console.
+	SignsFor Kind `json:"signs_for,omitzero"`
+	// LoginHash and SecretHash are the digests of the broker password and of an
+	// agent's token or a person's password. Those are all long and random, so
+	// a slow hash would add nothing.
+	LoginHash  string `json:"login_hash"`
+	SecretHash string `json:"secret_hash,omitzero"`
+}
+
+// Asking is a message that a principal sends to the policy.
+type Asking interface {
+	Signable
+	origin() Origin
+}
+
+func (o Origin) origin() Origin { return o }
+
+// Authenticate opens a [Request] or an [Order], and returns the principal who
+// asks. The signer must be that principal, or be allowed to speak for its kind.
+func Authenticate[T Asking](r Registry, e Envelope) (T, Principal, error) {
+	var none T
+	signer, ok := r.Principals[e.Signer()]
+	if !ok {
+		return none, Principal{}, fmt.Errorf("the signer %.80q is not in the registry", e.Signer())
+	}
+	message, err := Open[T](e, signer.PublicKey)
+	if err != nil {
+		return none, Principal{}, err
+	}
+	origin := message.origin()
+	principal, known := r.Principals[origin.Principal]
+	if origin.Principal == Anonymous {
+		principal, known = Principal{Kind: KindAgent}, true
+	}
+	switch {
+	case origin.Site != r.Site:
+		err = fmt.Errorf("signed for the site %.80q, and this is %q", origin.Site, r.Site)
+	case !known:
+		err = fmt.Errorf("the principal %.80q is not in the registry", origin.Principal)
+	case origin.Principal != e.Signer() && (signer.SignsFor == "" || signer.SignsFor != principal.Kind):
+		err = fmt.Errorf("the key of %s may not speak for the %s %s", e.Signer(), principal.Kind, origin.Principal)
+	default:
+		return message, principal, nil
+	}
+	return none, Principal{}, err
+}
+
+// HasRole reports whether p has any of the roles.
+func (p Principal) HasRole(roles ...string) bool {
+	return slices.ContainsFunc(roles, func(role string) bool { return slices.Contains(p.Roles, role) })
+}

@@ -1,0 +1,121 @@
+package contracts
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// OrderKind is what an [Order] tells the policy to do.
+type OrderKind string
+
+// The kinds of order. The first two are the requester's, and the rest a person's.
+const (
+	OrderConfirm OrderKind = "confirm" // Request; answered with an [Outcome]
+	OrderCancel  OrderKind = "cancel"  // Request; answered with an [Outcome]
+	OrderApprove OrderKind = "approve" // Request; answered with an [Outcome]
+	OrderDeny    OrderKind = "deny"    // Request; answered with an [Outcome]
+	OrderHold    OrderKind = "hold"    // Target and Reason; answered with the [Hold]
+	OrderRelease OrderKind = "release" // Hold; answered with the [Hold]
+	OrderAccept  OrderKind = "accept"  // Reason; accepts a foreign [Checkpoint], and is answered with it
+)
+
+// Order decides a pending command, or places or lifts a restriction.
+type Order struct {
+	Origin
+	Kind OrderKind `json:"kind"`
+	// Request is the digest of the payload of the pending request.
+	Request string `json:"request,omitzero"`
+	// Target is device/point, a device, or * for the site.
+	Target string `json:"target,omitzero"`
+	// Hold is the id of the hold to release.
+	Hold   string `json:"hold,omitzero"`
+	Reason string `json:"reason,omitzero"`
+}
+
+// PayloadType implements [Signable].
+func (Order) PayloadType() string { return payloadType("order") }
+
+// The queries that the policy answers, with their arguments and results.
+const (
+	OpCommand    = "command"    // [CommandQuery]; [Command]
+	OpPending    = "pending"    // nothing; a list of [Command]
+	OpHolds      = "holds"      // nothing; a list of [Hold]
+	OpLimits     = "limits"     // [LimitsQuery]; a map from point to [Limits]
+	OpAudit      = "audit"      // [AuditQuery]; [AuditPage]
+	OpCheckpoint = "checkpoint" // nothing; the [Envelope] of a [Checkpoint]
+)
+
+// CommandQuery names a command.
+type CommandQuery struct {
+	Principal string `json:"principal"`
+	ID        string `json:"id"`
+}
+
+// Command is a request as it was signed, and where it stands.
+type Command struct {
+	Request Envelope `json:"request"`
+	Outcome Outcome  `json:"outcome"`
+}
+
+// Hold stops commands on a point, a device or the site.
+type Hold struct {
+	ID     string    `json:"id"`
+	Target string    `json:"target"`
+	By     string    `json:"by"`
+	Reason string    `json:"reason"`
+	Since  time.Time `json:"since"`
+	// Warning is set when the target could not be checked.
+	Warning string `json:"warning,omitzero"`
+}
+
+// LimitsQuery asks what the rules allow on some points of a device.
+type LimitsQuery struct {
+	Device string   `json:"device"`
+	Points []string `json:"points"`
+}
+
+// Limits are the tightest limits of the rules that match a point. A point that
+// no rule matches has no entry.
+type Limits struct {
+	Roles       []string `json:"roles"`
+	Min         Value    `json:"min,omitzero"`
+	Max         Value    `json:"max,omitzero"`
+	MaxStep     Value    `json:"max_step,omitzero"`
+	MinInterval Millis   `json:"min_interval_ms,omitzero"`
+	SafeValue   Value    `json:"safe_value,omitzero"`
+	MaxFor      Millis   `json:"max_for_ms,omitzero"`
+	Approval    bool     `json:"approval,omitzero"`
+	Interlocks  []string `json:"interlocks,omitzero"`
+}
+
+// AuditQuery pages backwards through the journal.
+type AuditQuery struct {
+	// Target is device/point, or a device with all its points.
+	Target string    `json:"target,omitzero"`
+	Actor  string    `json:"actor,omitzero"`
+	Since  time.Time `json:"since,omitzero"`
+	// Before is the sequence number that the page stays below. Zero starts at the newest.
+	Before int64 `json:"before,omitzero"`
+	Limit  int   `json:"limit,omitzero"`
+}
+
+// AuditPage answers an [AuditQuery], newest first.
+type AuditPage struct {
+	// Records are the journal's lines, as an export has them.
+	Records []json.RawMessage `json:"records"`
+	// Next is the Before of the next page, or zero after the last.
+	Next int64 `json:"next,omitzero"`
+}
+
+// Checkpoint pins the journal up to one record. A copy kept elsewhere shows
+// whether the journal was later cut short or replaced.
+type Checkpoint struct {
+	Site string `json:"site"`
+	Seq  int64  `json:"seq"`
+	// Hash is the [Digest] of the record's line.
+	Hash string    `json:"hash"`
+	Time time.Time `json:"time"`
+}
+
+// PayloadType implements [Signable].
+func (Checkpoint) PayloadType() string { return payloadType("checkpoint") }

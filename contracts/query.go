@@ -1,0 +1,120 @@
+package contracts
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// Query asks a service something. The MQTT response topic and correlation data
+// say where the [Answer] goes.
+type Query struct {
+	Op   string          `json:"op"`
+	Args json.RawMessage `json:"args,omitzero"`
+	// Nonce asks for a signed answer, and makes it good for this query alone.
+	Nonce string `json:"nonce,omitzero"`
+}
+
+// Answer holds a result or an error. It is signed when it answers a [Query]
+// with a nonce, a [Prepare], a [Request], an [Order] or a [Return].
+type Answer struct {
+	// To is the [Digest] of the whole message that a signed answer answers.
+	To     string          `json:"to,omitzero"`
+	Result json.RawMessage `json:"result,omitzero"`
+	Error  *Error          `json:"error,omitzero"`
+}
+
+// PayloadType implements [Signable].
+func (Answer) PayloadType() string { return payloadType("answer") }
+
+// The queries that every driver answers, with their arguments and results.
+const (
+	OpDevices = "devices" // nothing; a list of [DeviceStatus]
+	OpStatus  = "status"  // [DeviceQuery]; [DeviceStatus] with the last good readings
+	OpPoints  = "points"  // [PointsQuery]; [PointsPage]
+	OpRead    = "read"    // [ReadQuery]; [ReadPage]
+	OpCall    = "call"    // [Call]; what the announced query returns
+	OpLocate  = "locate"  // [Call] without a device; the [DeviceQuery] that its arguments mean
+)
+
+// QualityGood is the quality of a reading that has a value.
+const QualityGood = "good"
+
+// DeviceQuery names a device.
+type DeviceQuery struct {
+	Device string `json:"device"`
+}
+
+// DeviceStatus is how a device has been answering.
+type DeviceStatus struct {
+	Name        string `json:"name"`
+	Protocol    string `json:"protocol"`
+	Address     string `json:"address"`
+	Description string `json:"description,omitzero"`
+	// Online says that the last read got an answer, even if that was a refusal.
+	Online      bool      `json:"online"`
+	PointCount  int       `json:"register_count"`
+	LastGoodAt  time.Time `json:"last_good_at,omitzero"`
+	LastError   string    `json:"last_error,omitzero"`
+	LastErrorAt time.Time `json:"last_error_at,omitzero"`
+	// Overruns counts the polls that were skipped because a read was still running.
+	Overruns int `json:"overruns,omitzero"`
+	// LastGood holds the latest good readings of the first points, each with its own time.
+	LastGood []Reading `json:"last_good_readings,omitzero"`
+}
+
+// PointsQuery pages through the points whose name or description contains
+// Search, in any letter case. Limit defaults to [MaxPage].
+type PointsQuery struct {
+	Device string `json:"device"`
+	Search string `json:"search,omitzero"`
+	Offset int    `json:"offset,omitzero"`
+	Limit  int    `json:"limit,omitzero"`
+}
+
+// PointsPage answers a [PointsQuery].
+type PointsPage struct {
+	Points []Point `json:"points"`
+	// Next is the offset of the next page, or zero after the last.
+	Next int `json:"next,omitzero"`
+}
+
+// ReadQuery asks for the named points or, without names, for a page of them all.
+type ReadQuery struct {
+	Device string   `json:"device"`
+	Points []string `json:"points,omitzero"`
+	// MaxAge defaults to each point's poll interval. Zero asks for a read that
+	// begins after the query arrives.
+	MaxAge *Millis `json:"max_age_ms,omitzero"`
+	Offset int     `json:"offset,omitzero"`
+	Limit  int     `json:"limit,omitzero"`
+}
+
+// ReadPage answers a [ReadQuery], in the order asked.
+type ReadPage struct {
+	Readings []Reading `json:"readings"`
+	Next     int       `json:"next,omitzero"`
+	// MinInterval is the device's, which bounds how fresh evidence can be.
+	MinInterval Millis `json:"min_interval_ms,omitzero"`
+}
+
+// Reading is a point's value or fault at one time.
+type Reading struct {
+	Device   string   `json:"device"`
+	Point    string   `json:"register"`
+	Value    Value    `json:"value"`
+	Unit     string   `json:"unit"`
+	DataType DataType `json:"data_type"`
+	// Quality is [QualityGood], or a fault's code and then there is no value.
+	Quality string `json:"quality"`
+	Detail  string `json:"detail,omitzero"`
+	// Time is when the read began, and Age is measured from then on a monotonic clock.
+	Time time.Time `json:"timestamp"`
+	Age  Millis    `json:"age_ms"`
+}
+
+// Call invokes an announced operation.
+type Call struct {
+	Name   string          `json:"name"`
+	Device string          `json:"device,omitzero"`
+	Args   json.RawMessage `json:"args,omitzero"`
+}

@@ -1,0 +1,86 @@
+package contracts
+
+import "time"
+
+// Presence says whether a service is on the bus. The broker publishes the
+// offline form as the service's will.
+type Presence struct {
+	Online      bool `json:"online"`
+	AllowWrites bool `json:"allow_writes,omitzero"`
+	// Problem is why the service, though online, cannot do its job.
+	Problem string `json:"problem,omitzero"`
+	// Mark comes from the policy alone. See [Origin.After].
+	Mark string `json:"mark,omitzero"`
+}
+
+// Device describes a device and its points.
+type Device struct {
+	Name        string `json:"name"`
+	Protocol    string `json:"protocol"`
+	Address     string `json:"address,omitzero"`
+	Description string `json:"description,omitzero"`
+	// Poll is how often the points are read and published. With zero they are
+	// read only on demand.
+	Poll Millis `json:"poll_ms,omitzero"`
+	// MinInterval is the least time between the starts of two reads.
+	MinInterval Millis `json:"min_interval_ms,omitzero"`
+	// Timeout is how long one exchange with the device can take. Zero means 3 s.
+	Timeout Millis `json:"timeout_ms,omitzero"`
+	// OnChange skips publishing an unchanged poll, up to a heartbeat.
+	OnChange bool `json:"on_change,omitzero"`
+	// Confirm makes every write wait for its requester's confirmation.
+	Confirm bool    `json:"confirm,omitzero"`
+	Points  []Point `json:"points"`
+}
+
+// Point describes one named value of a device.
+type Point struct {
+	// Name is any printable text without a slash.
+	Name        string   `json:"name"`
+	DataType    DataType `json:"data_type"`
+	Unit        string   `json:"unit,omitzero"`
+	Description string   `json:"description,omitzero"`
+	Writable    bool     `json:"writable,omitzero"`
+	// Poll overrides the device's.
+	Poll Millis `json:"poll_ms,omitzero"`
+	// Deadband is the largest move that does not count as a change.
+	Deadband float64 `json:"deadband,omitzero"`
+	// NoReadBack says that reading the point does not show what was written.
+	NoReadBack bool `json:"no_read_back,omitzero"`
+	// Feedback names another point of the device that must follow a write.
+	Feedback string `json:"feedback,omitzero"`
+	// Settle is how long a write may take to show. Zero means 1 s.
+	Settle Millis `json:"settle_ms,omitzero"`
+	// Details are the protocol's own facts, such as an address.
+	Details map[string]Value `json:"details,omitzero"`
+}
+
+// Catalog publishes a device. It lists at most [MaxPage] points; [OpPoints]
+// pages through them all.
+type Catalog struct {
+	Device
+	PointCount int `json:"point_count"`
+	// Groups are the last levels of the device's readings topics.
+	Groups []string `json:"groups"`
+}
+
+// Readings is one poll of one group. Every point of the group is in Values or
+// in Faults, so a lost message needs no repair.
+type Readings struct {
+	// Time is when the read began.
+	Time time.Time `json:"ts"`
+	// StaleAfter is how long after Time the values must no longer be shown as current.
+	StaleAfter Millis           `json:"stale_after_ms"`
+	Values     map[string]Value `json:"values"`
+	// Faults holds the code of each point that has no value.
+	Faults map[string]string `json:"faults"`
+}
+
+// Alarm is a service's report of trouble that a person must know of, or of its end.
+type Alarm struct {
+	Kind   string    `json:"kind"`
+	Target string    `json:"target"`
+	Active bool      `json:"active"`
+	Detail string    `json:"detail"`
+	Time   time.Time `json:"ts"`
+}

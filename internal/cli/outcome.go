@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+)
+
+// PrintOutcome prints a command's outcome. It returns an error exactly where
+// an MCP tool would set isError.
+func (e *Env) PrintOutcome(o contracts.Outcome, format Output) error {
+	var err error
+	if format.JSON {
+		err = e.PrintJSON(o)
+	} else {
+		err = e.PrintTable(OutcomeRows(o))
+	}
+	if o.Error != "" {
+		return fmt.Errorf("%s (%s): %s", o.Status, o.Error, Plain(o.Message))
+	}
+	return err
+}
+
+// OutcomeRows lays an outcome out as labels and values.
+func OutcomeRows(o contracts.Outcome) [][]string {
+	var rows [][]string
+	add := func(label, text string, when bool) {
+		if when {
+			rows = append(rows, []string{label, text})
+		}
+	}
+	add("status", string(o.Status), true)
+	add("command", o.CommandID, true)
+	add("target", o.Device+"/"+cmp.Or(o.Point, o.Action), true)
+	add("action", o.Summary, o.Summary != "")
+	add("before", o.Before.String()+" "+o.Unit, !o.Before.IsZero())
+	add("value", o.Value.String()+" "+o.Unit, !o.Value.IsZero())
+	add("read back", o.ReadBack.String()+" "+o.Unit, !o.ReadBack.IsZero())
+	add("for", o.For.String(), o.For > 0)
+	if o.WouldExecute != nil {
+		add("would execute", fmt.Sprint(*o.WouldExecute), true)
+	}
+	add("needs", o.Needs, o.Needs != "")
+	add("expires", o.ExpiresAt.Format(time.RFC3339), !o.ExpiresAt.IsZero())
+	add("approved by", o.ApprovedBy, o.ApprovedBy != "")
+	for _, check := range o.Checks {
+		add("passed", check.Name+": "+check.Message, check.Passed)
+		add("FAILED", check.Name+": "+check.Message, !check.Passed)
+	}
+	for _, warning := range o.Warnings {
+		add("warning", warning, true)
+	}
+	add("note", o.Message, o.Message != "" && o.Error == "")
+	return rows
+}

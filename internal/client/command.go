@@ -1,0 +1,158 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"strings"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/sdk/bus"
+)
+
+// commandTimeout is just under the minute after which MCP clients give up.
+const commandTimeout = 55 * time.Second
+
+// Submit signs a request and sends it, once. The caller sets the principal
+// unless it is the connection's own, and may set the id.
+//
+// With an error, this call did nothing. A request that was sent and not
+// answered has the status unknown.
+func (c Client) Submit(ctx context.Context, request contracts.Request) (contracts.Outcome, error) {
+	if _, err := c.Plant.Owner(request.Device); err != nil {
+		return contracts.Outcome{}, err
+	}
+	if err := c.stamp(&request.Origin); err != nil {
+		return contracts.Outcome{}, err
+	}
+	outcome, err := send[contracts.Outcome](ctx, c, request)
+	if err != nil && !request.DryRun && isUnanswered(err) {
+		return unanswered(request, err), nil
+	}
+	return outcome, err
+}
+
+// Decide confirms, cancels, approves or denies a pending command, as
+// [Client.Command] or [Client.Pending] returned it. An empty principal is the
+// connection's own.
+func (c Client) Decide(ctx context.Context, principal string, kind contracts.OrderKind, command Command, reason string) (contracts.Outcome, error) {
+	outcome, err := Order[contracts.Outcome](ctx, c, contracts.Order{
+		Origin: contracts.Origin{Principal: principal}, Kind: kind, Request: command.Digest, Reason: reason,
+	})
+	if err != nil && isUnanswered(err) {
+		return unanswered(command.Request, err), nil
+	}
+	return outcome, err
+}
+
+// Order signs an order and sends it, once. T is what its kind is answered with.
+func Order[T any](ctx context.Context, c Client, order contracts.Order) (result T, err error) {
+	if err := c.stamp(&order.Origin); err != nil {
+		return result, err
+	}
+	return send[T](ctx, c, order)
+}
+
+func (c Client) stamp(origin *contracts.Origin) error {
+	origin.ID = cmp.Or(origin.ID, strings.ToLower(rand.Text()[:16]))
+	if err := contracts.CheckName(origin.ID); err != nil {
+		return contracts.Errorf(contracts.CodeInvalidArguments, "command_id: %v", err)
+	}
+	origin.Site, origin.Principal = c.Conn.Site(), cmp.Or(origin.Principal, c.Conn.Name())
+	origin.Time, origin.After = time.Now(), c.Conn.Presence(contracts.Policy).Mark
+	return nil
+}
+
+func send[T any](ctx context.Context, c Client, message contracts.Signable) (result T, err error) {
+	envelope, err := c.Conn.Sign(message)
+	if err != nil {
+		return result, contracts.AsError(err, contracts.CodeInvalidArguments)
+	}
+	payload := envelope.Bytes()
+	if len(payload) > contracts.MaxRequest {
+		return result, contracts.Errorf(contracts.CodeTooLarge, "the signed request has %d bytes, and the limit is %d", len(payload), contracts.MaxRequest)
+	}
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	answer, err := c.Conn.CallSigned(ctx, contracts.Policy, payload, contracts.ChannelRequest, c.Conn.Name())
+	if err != nil {
+		return result, err
+	}
+	if answer.Error != nil {
+		return result, answer.Error
+	}
+	if err := contracts.DecodeStrict(answer.Result, &result); err != nil {
+		return result, contracts.Errorf(contracts.CodeNoAnswer, "the policy's answer is malformed: %v", err)
+	}
+	return result, nil
+}
+
+func isUnanswered(err error) bool {
+	return contracts.AsError(err, "").Code == contracts.CodeNoAnswer
+}
+
+func unanswered(request contracts.Request, cause error) contracts.Outcome {
+	return contracts.Outcome{
+		CommandID: request.ID, Status: contracts.StatusUnknown, Device: request.Device, Point: request.Point,
+		Value: request.Value, Warnings: []string{}, Checks: []contracts.Check{}, Error: contracts.CodeNoAnswer,
+		Message: cause.Error() + ". The command may have been carried out: look up its command_id before sending another.",
+	}
+}
+
+// Command is a recorded command whose request has been decoded.
+type Command struct {
+	Request contracts.Request
+	// Digest is that of the request's payload, to which a decision is bound.
+	Digest  string
+	Outcome contracts.Outcome
+}
+
+// Command returns one of a principal's commands, on the policy's signed word.
+func (c Client) Command(ctx context.Context, principal, id string) (Command, error) {
+	found, err := bus.AskSigned[contracts.Command](ctx, c.Conn, contracts.Policy, contracts.OpCommand, contracts.CommandQuery{Principal: principal, ID: id})
+	if err != nil {
+		return Command{}, err
+	}
+	request, err := contracts.Peek[contracts.Request](found.Request)
+	if err != nil {
+		return Command{}, contracts.AsError(err, contracts.CodeInternal)
+	}
+	return Command{request, contracts.Digest(found.Request.Payload), found.Outcome}, nil
+}
+
+// Pending lists the commands that wait for a decision, oldest first. A person
+// decides on what this shows, so each requester's signature is verified here,
+// and a command whose requester has since been revoked is left out.
+func (c Client) Pending(ctx context.Context) ([]Command, error) {
+	waiting, err := bus.AskSigned[[]contracts.Command](ctx, c.Conn, contracts.Policy, contracts.OpPending, nil)
+	if err != nil {
+		return nil, err
+	}
+	registry, err := c.Conn.Registry()
+	if err != nil {
+		return nil, contracts.AsError(err, contracts.CodeInternal)
+	}
+	var commands []Command
+	for _, found := range waiting {
+		if request, _, err := contracts.Authenticate[contracts.Request](registry, found.Request); err == nil {
+			commands = append(commands, Command{request, contracts.Digest(found.Request.Payload), found.Outcome})
+		}
+	}
+	return commands, nil
+}
+
+// Holds lists the holds in force.
+func (c Client) Holds(ctx context.Context) ([]contracts.Hold, error) {
+	return bus.AskSigned[[]contracts.Hold](ctx, c.Conn, contracts.Policy, contracts.OpHolds, nil)
+}
+
+// Limits returns what the rules allow on points of a device.
+func (c Client) Limits(ctx context.Context, query contracts.LimitsQuery) (map[string]contracts.Limits, error) {
+	return bus.Ask[map[string]contracts.Limits](ctx, c.Conn, contracts.Policy, contracts.OpLimits, query)
+}
+
+// Audit returns a page of the journal.
+func (c Client) Audit(ctx context.Context, query contracts.AuditQuery) (contracts.AuditPage, error) {
+	return bus.AskSigned[contracts.AuditPage](ctx, c.Conn, contracts.Policy, contracts.OpAudit, query)
+}

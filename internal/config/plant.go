@@ -1,0 +1,231 @@
+// Package config reads plant.yaml as far as all services share it: the site,
+// and which service owns which device. Each service decodes its own section.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/identity"
+	"github.com/plantbus/plantbus/internal/suggest"
+)
+
+// Plant is one site's configuration.
+type Plant struct {
+	Site     string
+	Name     string
+	Timezone *time.Location
+	// Devices are in file order.
+	Devices []Device
+	// Services are those that own devices or offer operations, in file order.
+	// The policy and the facade are not among them.
+	Services []Service
+
+	root   Node
+	owners map[string]string
+}
+
+// Device is a device as configured.
+type Device struct {
+	Name    string
+	Service string
+	// Node is the device's entry, for its driver to decode. It may hold the key "service".
+	Node Node
+}
+
+// Service is an instance of a built-in driver, or an integrator's own service.
+type Service struct {
+	Name string
+	// Driver is the section of a built-in driver, and empty for an integrator's service.
+	Driver string
+}
+
+// Load reads the file at path. drivers names the sections of the built-in
+// drivers, each of which has `devices` and may have `include`.
+//
+// If the file can be parsed at all, the plant comes back even beside an error,
+// so that a check can go on to the other sections.
+func Load(path string, drivers ...string) (*Plant, error) {
+	root, err := ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("there is no %s: run `plantbus init`, or name the file with --config", path)
+	} else if err != nil {
+		return nil, err
+	}
+	return New(root, drivers...)
+}
+
+// New is [Load] for a file that is already parsed.
+func New(root Node, drivers ...string) (*Plant, error) {
+	sections, err := root.Entries()
+	if err != nil {
+		return nil, err
+	}
+	p := &Plant{root: root, owners: map[string]string{}}
+	problems := []error{p.readSite()}
+	known := append([]string{"site", "name", "timezone", "services", "policy"}, drivers...)
+	for _, section := range sections {
+		switch {
+		case slices.Contains(drivers, section.key):
+			problems = append(problems, p.readDriver(section))
+		case section.key == "services":
+			problems = append(problems, p.readServices(section, drivers))
+		case !slices.Contains(known, section.key):
+			problems = append(problems, section.Errorf("unknown key%s", suggest.Hint(section.key, slices.Values(known))))
+		}
+	}
+	return p, errors.Join(append(problems, p.checkNames())...)
+}
+
+// File is the path of the configuration file.
+func (p *Plant) File() string { return p.root.file }
+
+// Section returns a top-level section, undecoded.
+func (p *Plant) Section(name string) Node { return p.root.Get(name) }
+
+// Owner returns the service that owns a device. A service's own name counts as
+// a device, which is the target of its actions that concern no other.
+func (p *Plant) Owner(device string) (string, error) {
+	if service, ok := p.owners[device]; ok {
+		return service, nil
+	}
+	if slices.ContainsFunc(p.Services, func(s Service) bool { return s.Name == device }) {
+		return device, nil
+	}
+	return "", contracts.Errorf(contracts.CodeUnknownDevice, "no device is named %.80q%s", device, suggest.Hint(device, maps.Keys(p.owners)))
+}
+
+func (p *Plant) readSite() error {
+	site, zone := p.Section("site"), "UTC"
+	err := errors.Join(Decode(site, &p.Site), Decode(p.Section("name"), &p.Name), Decode(p.Section("timezone"), &zone))
+	p.Name, p.Timezone = cmp.Or(p.Name, p.Site), time.UTC
+	if err != nil {
+		return err
+	}
+	if !site.Exists() {
+		err = site.Errorf("missing: give the plant an id, such as `site: riverside`")
+	} else if bad := contracts.CheckName(p.Site); bad != nil {
+		err = site.Errorf("%v", bad)
+	}
+	location, bad := time.LoadLocation(zone)
+	if bad != nil {
+		return errors.Join(err, p.Section("timezone").Errorf("%q is not a time zone: use a name such as America/Chicago", zone))
+	}
+	p.Timezone = location
+	return err
+}
+
+func (p *Plant) readDriver(section Node) error {
+	var body struct {
+		Include []Node `yaml:"include"`
+		Devices Node   `yaml:"devices"`
+	}
+	problems := []error{Decode(section, &body)}
+	lists := []Node{body.Devices}
+	for _, include := range body.Include {
+		devices, err := readInclude(include)
+		lists, problems = append(lists, devices), append(problems, err)
+	}
+	for _, list := range lists {
+		entries, err := list.Entries()
+		problems = append(problems, err)
+		for _, entry := range entries {
+			service := Service{Name: section.key, Driver: section.key}
+			problems = append(problems, Decode(entry.Get("service"), &service.Name), p.addService(entry.Get("service"), service))
+			p.Devices = append(p.Devices, Device{Name: entry.key, Service: service.Name, Node: entry})
+		}
+	}
+	return errors.Join(problems...)
+}
+
+func readInclude(include Node) (devices Node, err error) {
+	var path string
+	if err := Decode(include, &path); err != nil {
+		return Node{}, err
+	}
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(filepath.Dir(include.file), path)
+	}
+	root, err := ReadFile(path)
+	if _, placed := errors.AsType[*Problem](err); placed {
+		return Node{}, err
+	} else if err != nil {
+		return Node{}, include.Errorf("%v", err)
+	}
+	var body struct {
+		Devices Node `yaml:"devices"`
+	}
+	if err = Decode(root, &body); err == nil && !body.Devices.Exists() {
+		err = include.Errorf("%s has no devices", path)
+	}
+	return body.Devices, err
+}
+
+func (p *Plant) readServices(section Node, drivers []string) error {
+	entries, err := section.Entries()
+	problems := []error{err}
+	for _, entry := range entries {
+		var body struct {
+			Devices []Node `yaml:"devices"`
+			Config  Node   `yaml:"config"`
+		}
+		if slices.Contains(drivers, entry.key) {
+			problems = append(problems, entry.Errorf("that is the name of a built-in driver; choose another"))
+			continue
+		}
+		problems = append(problems, Decode(entry, &body), p.addService(entry, Service{Name: entry.key}))
+		for _, item := range body.Devices {
+			device := Device{Service: entry.key, Node: item}
+			if err := Decode(item, &device.Name); err != nil {
+				problems = append(problems, err)
+				continue
+			}
+			p.Devices = append(p.Devices, device)
+		}
+	}
+	return errors.Join(problems...)
+}
+
+func (p *Plant) addService(at Node, service Service) error {
+	if err := contracts.CheckName(service.Name); err != nil {
+		return at.Errorf("%v", err)
+	}
+	if slices.Contains([]string{contracts.Policy, contracts.Anonymous, identity.Facade, identity.Viewer, "broker"}, service.Name) {
+		return at.Errorf("plantbus itself uses the name %s; choose another", service.Name)
+	}
+	i := slices.IndexFunc(p.Services, func(s Service) bool { return s.Name == service.Name })
+	if i < 0 {
+		p.Services = append(p.Services, service)
+	} else if p.Services[i] != service {
+		return at.Errorf("another kind of service is already named %s", service.Name)
+	}
+	return nil
+}
+
+// checkNames gives each device its one owner.
+func (p *Plant) checkNames() error {
+	var problems []error
+	first := map[string]Node{}
+	for _, d := range p.Devices {
+		earlier, repeated := first[strings.ToLower(d.Name)]
+		switch err := contracts.CheckName(d.Name); {
+		case err != nil:
+			problems = append(problems, d.Node.Errorf("%v", err))
+		case repeated:
+			problems = append(problems, d.Node.Errorf("a device of this name already stands at %s", earlier.Position()))
+		case d.Name != d.Service && slices.ContainsFunc(p.Services, func(s Service) bool { return s.Name == d.Name }):
+			problems = append(problems, d.Node.Errorf("another service has this name; rename the device"))
+		default:
+			first[strings.ToLower(d.Name)], p.owners[d.Name] = d.Node, d.Service
+		}
+	}
+	return errors.Join(problems...)
+}

@@ -1,0 +1,181 @@
+package identity
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/gofrs/flock"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/statedir"
+	"github.com/plantbus/plantbus/internal/suggest"
+)
+
+// Names of the identities that every site has, beside the policy.
+const (
+	// Facade is the MCP facade, whose key speaks for agents.
+	Facade = "mcp"
+	// Viewer is used by the commands that only look. It has no roles.
+	Viewer = "cli"
+)
+
+// Store changes the principals of a site. Several processes may do so at once.
+type Store struct {
+	Dir  statedir.Dir
+	Site string
+}
+
+// Ensure creates the identities that every site has, and those of the named
+// services, where they are missing. It returns the names that it created.
+func (s Store) Ensure(services ...string) (created []string, err error) {
+	err = s.update(func(r *contracts.Registry) error {
+		for _, name := range append([]string{contracts.Policy, Facade, Viewer}, services...) {
+			if p, ok := r.Principals[name]; ok {
+				if p.Kind != contracts.KindService {
+					return fmt.Errorf("the service %s cannot be set up: a %s has that name", name, p.Kind)
+				}
+				continue
+			}
+			p := contracts.Principal{Kind: contracts.KindService}
+			if name == Facade {
+				p.SignsFor = contracts.KindAgent
+			}
+			if err := s.enrol(r, name, p); err != nil {
+				return err
+			}
+			created = append(created, name)
+		}
+		return nil
+	})
+	return created, err
+}
+
+// Add creates a principal and its credentials file. It returns an agent's
+// bearer token or a person's password, which is stored nowhere.
+func (s Store) Add(name string, kind contracts.Kind, roles []string) (secret string, err error) {
+	for _, word := range append([]string{name}, roles...) {
+		if err := contracts.CheckName(word); err != nil {
+			return "", err
+		}
+	}
+	if _, err := s.Ensure(); err != nil {
+		return "", err
+	}
+	p := contracts.Principal{Kind: kind, Roles: slices.Compact(slices.Sorted(slices.Values(roles)))}
+	switch kind {
+	case contracts.KindAgent:
+		secret = "pb_" + rand.Text()
+	case contracts.KindPerson:
+		secret = rand.Text()
+	}
+	if secret != "" {
+		p.SecretHash = contracts.Digest([]byte(secret))
+	}
+	return secret, s.update(func(r *contracts.Registry) error { return s.enrol(r, name, p) })
+}
+
+// Credentials reads the credentials of a principal.
+func (s Store) Credentials(name string) (contracts.Credentials, error) {
+	if err := contracts.CheckName(name); err != nil {
+		return contracts.Credentials{}, err
+	}
+	c, err := ReadCredentials(s.Dir.Credentials(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return c, fmt.Errorf("%s has no credentials for %q: `plantbus init` creates those of the services, and `plantbus agent add` or `person add` the others", s.Dir, name)
+	}
+	return c, err
+}
+
+// Revoke removes a principal and its credentials file.
+func (s Store) Revoke(name string) error {
+	if name == contracts.Policy {
+		return errors.New("the policy cannot be revoked: every service trusts its key, and the journal is signed with it")
+	}
+	err := s.update(func(r *contracts.Registry) error {
+		if _, ok := r.Principals[name]; !ok {
+			return fmt.Errorf("no principal is named %q%s", name, suggest.Hint(name, maps.Keys(r.Principals)))
+		}
+		delete(r.Principals, name)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if err := os.Remove(s.Dir.Credentials(name)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func (s Store) enrol(r *contracts.Registry, name string, p contracts.Principal) error {
+	if strings.EqualFold(name, contracts.Anonymous) {
+		return fmt.Errorf("the name %s is kept for callers without a token", name)
+	}
+	// Letter case must not tell two names apart: not to a person reading the
+	// audit log, and not on a file system that ignores it.
+	for other, existing := range r.Principals {
+		if strings.EqualFold(other, name) {
+			return fmt.Errorf("the %s %s exists already; to replace it, run `plantbus revoke %s` first", existing.Kind, other, other)
+		}
+	}
+	public, private, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return err
+	}
+	password := rand.Text()
+	p.PublicKey, p.LoginHash = public, contracts.Digest([]byte(password))
+	r.Principals[name] = p
+	path := s.Dir.Credentials(name)
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return writeJSON(path, 0o600, contracts.Credentials{
+		Site: s.Site, Name: name, Password: password,
+		PrivateKey: private, PolicyKey: r.Principals[contracts.Policy].PublicKey,
+	})
+}
+
+// update changes the registry under a lock, and writes it if it gained or lost a principal.
+func (s Store) update(change func(*contracts.Registry) error) error {
+	path := s.Dir.Registry()
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	lock := flock.New(path + ".lock")
+	if err := lock.Lock(); err != nil {
+		return fmt.Errorf("lock the registry: %w", err)
+	}
+	defer func() { _ = lock.Unlock() }()
+
+	registry, err := OpenRegistry(path).Current()
+	if errors.Is(err, fs.ErrNotExist) {
+		registry = contracts.Registry{Version: registryVersion, Site: s.Site, Principals: map[string]contracts.Principal{}}
+	} else if err != nil {
+		return err
+	}
+	if registry.Site != s.Site {
+		return fmt.Errorf("%s holds the state of the site %q, not %q: restore the site's name, or use another --state", s.Dir, registry.Site, s.Site)
+	}
+	before := len(registry.Principals)
+	if err := change(&registry); err != nil || len(registry.Principals) == before {
+		return err
+	}
+	return writeJSON(path, 0o644, registry)
+}
+
+func writeJSON[T any](path string, mode os.FileMode, content T) error {
+	data, err := json.MarshalIndent(content, "", "  ")
+	if err != nil {
+		return err
+	}
+	return statedir.WriteFile(path, append(data, '\n'), mode)
+}

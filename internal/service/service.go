@@ -1,0 +1,24 @@
+// Package service is what the binary hands to each built-in service.
+package service
+
+import (
+	"log/slog"
+
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/sdk/bus"
+)
+
+// Env is one service's surroundings. Its name is that in Bus.Credentials.
+type Env struct {
+	Plant *config.Plant
+	Bus   bus.Config
+	// StateDir is the service's own folder. It may not exist yet, and the service locks it.
+	StateDir    string
+	AllowWrites bool
+}
+
+// Name is the service's name on the bus.
+func (e Env) Name() string { return e.Bus.Credentials.Name }
+
+// Log is the service's logger.
+func (e Env) Log() *slog.Logger { return e.Bus.Logger }

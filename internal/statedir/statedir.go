@@ -1,0 +1,72 @@
+// Package statedir lays out a site's state on disk. Secrets, the public
+// registry and each service's data have folders of their own, so that a
+// container can be given exactly what it needs.
+package statedir
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"github.com/gofrs/flock"
+)
+
+// Dir is the folder that --state names.
+type Dir string
+
+// Registry is the file of public keys and hashes.
+func (d Dir) Registry() string { return filepath.Join(string(d), "registry", "registry.json") }
+
+// Credentials is the file with a principal's secrets.
+func (d Dir) Credentials(name string) string {
+	return filepath.Join(string(d), "credentials", name+".json")
+}
+
+// Service is the folder that a service owns.
+func (d Dir) Service(name string) string { return filepath.Join(string(d), "services", name) }
+
+// BusURL is the file in which a running broker leaves its address.
+func (d Dir) BusURL() string { return filepath.Join(string(d), "bus-url") }
+
+// Lock creates dir and claims it until release is called or the process ends.
+func Lock(dir string) (release func(), err error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	lock := flock.New(filepath.Join(dir, "lock"))
+	locked, err := lock.TryLock()
+	if err != nil {
+		return nil, fmt.Errorf("lock %s: %w", dir, err)
+	}
+	if !locked {
+		return nil, fmt.Errorf("another process is using %s: stop it, or give this one another --state", dir)
+	}
+	return func() { _ = lock.Unlock() }, nil
+}
+
+// WriteFile replaces a file durably: after a crash or a power cut it holds
+// either the old content or the new.
+func WriteFile(path string, data []byte, mode os.FileMode) error {
+	dir := filepath.Dir(path)
+	temp, err := os.CreateTemp(dir, ".new-*")
+	if err != nil {
+		return err
+	}
+	_, err = temp.Write(data)
+	if err = errors.Join(err, temp.Chmod(mode), temp.Sync(), temp.Close()); err == nil {
+		err = os.Rename(temp.Name(), path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(temp.Name()))
+	}
+	if runtime.GOOS == "windows" { // cannot sync a folder
+		return nil
+	}
+	folder, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
+}
