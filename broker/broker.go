@@ -1,0 +1,164 @@
+// Package broker is the embedded MQTT 5 broker: mochi, with a login for each
+// principal and an ACL that denies whatever it does not name.
+//
+// mochi parses packets and routes live messages. Accepting connections,
+// sessions, wills and retained messages are done here, because mochi's own
+// versions can panic, hang, race or lose messages; docs/broker.md has the list.
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	mqtt "github.com/mochi-mqtt/server/v2"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/identity"
+)
+
+const (
+	// maxPacket leaves room for a topic and properties beside the largest payload.
+	maxPacket = contracts.MaxMessage + 4<<10
+	// maxConnect is the most that a stranger can make the broker read.
+	maxConnect = 4 << 10
+	// maxBacklog is how many live messages may wait for one subscriber.
+	maxBacklog = 8192
+
+	connectTimeout = 3 * time.Second
+	writeTimeout   = 10 * time.Second
+	registryPoll   = 250 * time.Millisecond
+	acceptPause    = 100 * time.Millisecond
+)
+
+// Options says where a broker listens, and whom it admits.
+type Options struct {
+	// Address is host:port. Port 0 picks a free one.
+	Address string
+	Site    string
+	// RegistryFile lists the principals. Changes to it take effect within a second.
+	RegistryFile string
+	// Logger defaults to [slog.Default].
+	Logger *slog.Logger
+}
+
+// Broker is a broker whose port is open.
+type Broker struct {
+	site     string
+	log      *slog.Logger
+	registry *identity.RegistryFile
+	listener net.Listener
+	server   *mqtt.Server
+	retained retained
+
+	mu sync.Mutex
+	// sessions holds the connections that have logged in.
+	sessions map[sessionKey]*connection
+}
+
+// Listen opens the port. [Broker.Serve] closes it.
+func Listen(options Options) (*Broker, error) {
+	capabilities := mqtt.NewDefaultServerCapabilities()
+	capabilities.MaximumPacketSize = maxPacket
+	capabilities.MaximumClientWritesPending = maxBacklog
+	capabilities.MaximumSessionExpiryInterval = 0
+	capabilities.MaximumMessageExpiryInterval = 0
+	capabilities.RetainAvailable = 0   // see retained; clients are not told this
+	capabilities.TopicAliasMaximum = 0 // the ACL would see the alias, not the topic
+	capabilities.Compatibilities.NoInheritedPropertiesOnAck = true
+	b := &Broker{
+		site:     options.Site,
+		log:      cmp.Or(options.Logger, slog.Default()),
+		registry: identity.OpenRegistry(options.RegistryFile),
+		sessions: map[sessionKey]*connection{},
+		server: mqtt.New(&mqtt.Options{
+			Capabilities: capabilities, InlineClient: true,
+			ClientNetReadBufferSize: 16 << 10, ClientNetWriteBufferSize: 16 << 10,
+			Logger: slog.New(slog.DiscardHandler), // mochi logs whole packets, passwords included
+		}),
+	}
+	err := b.server.AddHook(&hooks{broker: b}, nil)
+	if err != nil {
+		return nil, err
+	}
+	// Go sets TCP_NODELAY on every connection that it accepts.
+	if b.listener, err = net.Listen("tcp", options.Address); err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+// URL is where a client on this machine connects.
+func (b *Broker) URL() string {
+	address := *b.listener.Addr().(*net.TCPAddr)
+	if address.IP.IsUnspecified() {
+		address.IP = net.IPv4(127, 0, 0, 1)
+	}
+	return "mqtt://" + address.String()
+}
+
+// Serve runs the broker until ctx ends, and returns when every connection has closed.
+func (b *Broker) Serve(ctx context.Context) error {
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	running.Go(func() {
+		<-ctx.Done()
+		_ = b.listener.Close()
+	})
+	running.Go(func() { b.followRegistry(ctx) })
+	for {
+		socket, err := b.listener.Accept()
+		switch {
+		case err == nil:
+			running.Go(func() { b.serveConnection(ctx, socket) })
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, net.ErrClosed):
+			return err
+		default: // such as too many open files, which passes
+			b.log.Warn("cannot accept a connection", "cause", err)
+			time.Sleep(acceptPause)
+		}
+	}
+}
+
+// principals reads the registry. Nobody is admitted by one that cannot be read.
+func (b *Broker) principals() (map[string]contracts.Principal, error) {
+	registry, err := b.registry.Current()
+	if err != nil {
+		return nil, err
+	}
+	if registry.Site != b.site {
+		return nil, fmt.Errorf("the registry is that of the site %q, not %q", registry.Site, b.site)
+	}
+	return registry.Principals, nil
+}
+
+// followRegistry drops the connections of a principal that is revoked or replaced.
+func (b *Broker) followRegistry(ctx context.Context) {
+	ticker := time.NewTicker(registryPoll)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		// Read under the lock, the registry is no older than any session.
+		b.mu.Lock()
+		principals, err := b.principals()
+		for key, c := range b.sessions {
+			if p := principals[key.login]; p.LoginHash != c.principal.LoginHash || p.Kind != c.principal.Kind {
+				c.drop(cmp.Or(err, errors.New("the login was revoked")))
+			}
+		}
+		b.mu.Unlock()
+	}
+}

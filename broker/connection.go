@@ -1,0 +1,171 @@
+package broker
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync/atomic"
+	"time"
+
+	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/identity"
+)
+
+// sessionKey scopes a client id to its login, so that nobody can evict another.
+type sessionKey struct{ login, clientID string }
+
+// connection is a client's socket, and what the broker knows about the client.
+// mochi carries it as the client's net.Conn.
+type connection struct {
+	net.Conn
+	// unread is the start of CONNECT, which was inspected before mochi saw it.
+	unread  []byte
+	dropped atomic.Pointer[error]
+	ended   chan struct{}
+
+	// These are set at login, before any other goroutine can reach the connection.
+	client    *mqtt.Client
+	key       sessionKey
+	principal contracts.Principal
+	acl       acl
+
+	// These belong to the goroutine that reads the socket.
+	will       *will
+	publishing publication
+	granted    []packets.Subscription
+	warned     bool
+}
+
+type will struct {
+	topic   string
+	payload []byte
+}
+
+// publication is what the ACL needs to know of a PUBLISH, beyond its topic.
+type publication struct {
+	retain bool
+	size   int
+}
+
+func (c *connection) Read(p []byte) (int, error) {
+	if len(c.unread) == 0 {
+		return c.Conn.Read(p)
+	}
+	n := copy(p, c.unread)
+	c.unread = c.unread[n:]
+	return n, nil
+}
+
+// Write gives up on a client that does not read. mochi would wait for ever,
+// or carry on after half a packet.
+func (c *connection) Write(p []byte) (int, error) {
+	_ = c.SetWriteDeadline(time.Now().Add(writeTimeout))
+	n, err := c.Conn.Write(p)
+	if err != nil {
+		_ = c.Close()
+	}
+	return n, err
+}
+
+// SetDeadline is mochi's keep-alive timer, which concerns reading alone.
+func (c *connection) SetDeadline(t time.Time) error { return c.SetReadDeadline(t) }
+
+// drop ends the connection for a cause that is worth a line in the log.
+func (c *connection) drop(cause error) {
+	c.dropped.CompareAndSwap(nil, &cause)
+	_ = c.Close()
+}
+
+func (b *Broker) serveConnection(ctx context.Context, socket net.Conn) {
+	c := &connection{Conn: socket, ended: make(chan struct{})}
+	defer close(c.ended)
+	defer c.Close()
+	defer context.AfterFunc(ctx, func() { _ = c.Close() })()
+	err := b.converse(c)
+	b.endSession(c)
+
+	if code, ok := errors.AsType[packets.Code](err); ok && code.Code >= packets.ErrUnspecifiedError.Code {
+		c.drop(err)
+	}
+	if cause := c.dropped.Load(); cause != nil {
+		b.log.Warn("dropped a client", "login", c.key.login, "from", c.RemoteAddr(), "cause", *cause)
+	}
+}
+
+func (b *Broker) converse(c *connection) error {
+	defer func() {
+		// mochi indexes past the end of some malformed packets.
+		if cause := recover(); cause != nil {
+			c.drop(fmt.Errorf("malformed packet: %v", cause))
+		}
+	}()
+	_ = c.SetReadDeadline(time.Now().Add(connectTimeout))
+	// A packet's length takes up to four bytes after its type, and any CONNECT is longer than that.
+	header := make([]byte, 5)
+	if _, err := io.ReadFull(c.Conn, header); err != nil {
+		return err
+	}
+	if length, n := binary.Uvarint(header[1:]); n <= 0 || length > maxConnect {
+		return packets.ErrPacketTooLarge
+	}
+	c.unread = header
+	return b.server.EstablishConnection("tcp", c)
+}
+
+// logIn checks a CONNECT, and starts the session if it passes.
+func (b *Broker) logIn(c *connection, client *mqtt.Client, connect packets.ConnectParams) error {
+	login := string(connect.Username)
+	principals, err := b.principals()
+	if err != nil {
+		return err
+	}
+	principal, known := principals[login]
+	if !identity.Matches(principal.LoginHash, string(connect.Password)) || !known {
+		return fmt.Errorf("unknown login %.80q, or wrong password", login)
+	}
+	if c.will != nil && (principal.Kind != contracts.KindService || c.will.topic != contracts.Topic(b.site, contracts.ChannelPresence, login)) {
+		return fmt.Errorf("%s may not leave a will on %.200q: only a service may, on its own presence topic", login, c.will.topic)
+	}
+	c.client, c.key = client, sessionKey{login, client.ID}
+	c.principal, c.acl = principal, aclFor(b.site, login, principal.Kind)
+	// To mochi every connection is a new client. It then has no session to
+	// resume, and never runs its takeover, which can leave the newcomer deaf.
+	client.ID = fmt.Sprintf("%p", c)
+
+	b.mu.Lock()
+	earlier := b.sessions[c.key]
+	b.sessions[c.key] = c
+	b.mu.Unlock()
+	if earlier != nil {
+		// Waiting puts the earlier connection's will ahead of all that this one says.
+		earlier.drop(errors.New("the same login has connected again with its client id"))
+		<-earlier.ended
+	}
+	return nil
+}
+
+// endSession runs however the connection ended, a panic included.
+func (b *Broker) endSession(c *connection) {
+	if c.client == nil {
+		return
+	}
+	b.server.UnsubscribeClient(c.client)
+	b.server.Clients.Delete(c.client.ID)
+	if c.will != nil {
+		// Retained whatever the client asked: it has a retained "online" to replace.
+		if err := b.server.Publish(c.will.topic, c.will.payload, true, 0); err != nil {
+			b.log.Error("cannot publish a will", "login", c.key.login, "cause", err)
+		}
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.sessions[c.key] == c {
+		delete(b.sessions, c.key)
+	}
+}

@@ -1,0 +1,85 @@
+package broker
+
+import (
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+)
+
+// Values of a subscription's Retain Handling.
+const (
+	retainedIfNew = 1
+	retainedNever = 2
+)
+
+// retained keeps the retained messages, until they are replaced or cleared.
+// mochi's store is read without its lock, and delivers through a queue that
+// drops whatever does not fit.
+type retained struct {
+	mu       sync.Mutex
+	messages map[string]*message
+}
+
+type message struct{ payload []byte }
+
+func (r *retained) keep(p packets.Packet) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(p.Payload) == 0 {
+		delete(r.messages, p.TopicName)
+		return
+	}
+	if r.messages == nil {
+		r.messages = map[string]*message{}
+	}
+	r.messages[p.TopicName] = &message{p.Payload}
+}
+
+func (r *retained) get(topic string) *message {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.messages[topic]
+}
+
+func (r *retained) topics(filter string) []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var topics []string
+	for topic := range r.messages {
+		if overlap(filter, topic) {
+			topics = append(topics, topic)
+		}
+	}
+	return topics
+}
+
+// deliver writes straight to the socket, at the pace of the subscriber, who
+// alone waits for it.
+func (r *retained) deliver(c *connection, subscription packets.Subscription) {
+	topics := r.topics(subscription.Filter)
+	slices.Sort(topics)
+	p := packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Publish, Retain: true}}
+	if subscription.Identifier > 0 {
+		p.Properties.SubscriptionIdentifier = []int{subscription.Identifier}
+	}
+	for _, topic := range topics {
+		if !c.acl.mayRead(topic) {
+			continue
+		}
+		// A live message may overtake the one being written. The subscriber
+		// must not be left with the older, so write until nothing has changed.
+		var sent *message
+		for latest := r.get(topic); latest != sent; latest = r.get(topic) {
+			p.TopicName, p.Payload, sent = topic, nil, latest
+			if latest != nil {
+				p.Payload = latest.payload
+			}
+			// Too large for this client is the one error that leaves the connection whole.
+			if err := c.client.WritePacket(p); err != nil && !errors.Is(err, packets.ErrPacketTooLarge) {
+				return
+			}
+		}
+	}
+}
