@@ -53,6 +53,17 @@ func (c *Conn) ServeQueries(ctx context.Context, answer func(context.Context, co
 	}, contracts.ChannelQuery, c.Name())
 }
 
+// Handle decodes a query's arguments, and calls answer with them.
+func Handle[In, Out any](ctx context.Context, query contracts.Query, answer func(context.Context, In) (Out, error)) (any, error) {
+	var args In
+	if len(query.Args) > 0 {
+		if err := json.Unmarshal(query.Args, &args); err != nil {
+			return nil, contracts.Errorf(contracts.CodeInvalidArguments, "malformed arguments for %s: %v", query.Op, err)
+		}
+	}
+	return answer(ctx, args)
+}
+
 // ReplySigned answers m with result, or with err if that is not nil. A reply
 // that cannot be sent is dropped, and the caller's wait runs out.
 func (c *Conn) ReplySigned(m Message, result any, err error) { c.reply(m, true, result, err) }

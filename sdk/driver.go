@@ -1,0 +1,63 @@
+// Package sdk runs a driver as a plantbus service.
+//
+// A driver describes its devices and reads their points; see [Driver]. It may
+// also write them ([Writer]) and offer tools of its own ([Operator]). [Serve]
+// does the rest: presence, polling and back-off, the cache, publishing, both
+// signature checks, tickets, read-back and timed writes. A driver therefore
+// never sees a command that it must not carry out.
+package sdk
+
+import (
+	"context"
+
+	"github.com/plantbus/plantbus/contracts"
+)
+
+// Driver is what every service on the SDK implements.
+type Driver interface {
+	// Describe lists the devices. It is called once, and should not need them to be reachable.
+	Describe(ctx context.Context) ([]contracts.Device, error)
+
+	// Read reads points from the device now, and returns a sample for each, in
+	// order. An error means that the device did not answer; trouble with single
+	// points belongs in their samples.
+	//
+	// Calls for one device never overlap one another, but may overlap a write.
+	// Read must not change points.
+	Read(ctx context.Context, device string, points []string) ([]Sample, error)
+}
+
+// Sample is a point's value, or the reason why it has none.
+type Sample struct {
+	Value contracts.Value
+	// Fault's code becomes the reading's quality.
+	Fault *contracts.Error
+}
+
+// Writer is a [Driver] that can write the points that it describes as writable.
+type Writer interface {
+	// Write sends value once, and never again whatever goes wrong. It returns
+	// nil when the device has acknowledged it. An error means that the value may
+	// have been written, unless it is wrapped by [NotWritten].
+	//
+	// ctx ends when the permit does. A driver that can be kept waiting, for a
+	// connection or its turn, checks ctx.Err last thing before the bytes leave.
+	Write(ctx context.Context, device, point string, value contracts.Value) error
+}
+
+// Rounder is a [Writer] whose points do not simply hold their data type, because
+// they are scaled or enumerated. Without it, [contracts.Coerce] is used.
+type Rounder interface {
+	// Round returns what the point would read after a write of value, or why it
+	// cannot hold that. It sends nothing. The result is what the policy judges
+	// and what Write gets, so rounding it again must not change it.
+	Round(device, point string, value contracts.Value) (contracts.Value, error)
+}
+
+// NotWritten marks err as proof that nothing changed: no byte was sent, or the
+// device refused. The command is then reported as failed, and not as unknown.
+func NotWritten(err error) error { return notWritten{err} }
+
+type notWritten struct{ error }
+
+func (e notWritten) Unwrap() error { return e.error }

@@ -1,0 +1,89 @@
+package sdk
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/plantbus/plantbus/contracts"
+)
+
+// Operator is a [Driver] with operations of its own, which agents see as tools.
+type Operator interface {
+	Operations() []Operation
+}
+
+// Locator is an [Operator] whose operations can name a device in other ways
+// than by their DeviceArg. Without it, that argument may be left out only where
+// the service has one device.
+type Locator interface {
+	// Locate returns the device that an operation's arguments mean.
+	Locate(args json.RawMessage) (device string, err error)
+}
+
+// Operation is made by [Query] or [Action].
+type Operation struct {
+	spec  contracts.Operation
+	query func(ctx context.Context, device string, args json.RawMessage) (any, error)
+	plan  func(ctx context.Context, device string, args json.RawMessage) (Step, error)
+}
+
+// Query makes an operation that changes nothing. The arguments are checked
+// against spec.InputSchema and decoded into an In. Out must encode as a JSON object.
+func Query[In, Out any](spec contracts.Operation, answer func(ctx context.Context, device string, in In) (Out, error)) Operation {
+	spec.Action = false
+	return Operation{spec: spec, query: func(ctx context.Context, device string, args json.RawMessage) (any, error) {
+		in, err := decodeArgs[In](args)
+		if err != nil {
+			return nil, err
+		}
+		return answer(ctx, device, in)
+	}}
+}
+
+// Action makes an operation that is a command. plan checks the arguments and
+// must change nothing: it also runs for dry runs, and for requests that the
+// policy goes on to refuse.
+func Action[In any](spec contracts.Operation, plan func(ctx context.Context, device string, in In) (Step, error)) Operation {
+	spec.Action = true
+	return Operation{spec: spec, plan: func(ctx context.Context, device string, args json.RawMessage) (Step, error) {
+		in, err := decodeArgs[In](args)
+		if err != nil {
+			return Step{}, err
+		}
+		return plan(ctx, device, in)
+	}}
+}
+
+// Step is an action that is ready to be carried out.
+type Step struct {
+	// Summary tells an approver, and the audit log, what would be done.
+	Summary  string
+	Warnings []string
+	// Raw is set by an action that writes unnamed device memory. Only a rule
+	// that names the range allows it.
+	Raw *contracts.RawRange
+	// Do is called at most once, and only with a permit. ctx and the error mean
+	// what they do for [Writer.Write].
+	Do func(ctx context.Context) (Done, error)
+}
+
+// Done is what became of a [Step].
+type Done struct {
+	// Status is applied, sent or mismatch.
+	Status contracts.Status
+	// Message explains a mismatch.
+	Message string
+	// Data is nil, or encodes as a JSON object whose fields join the tool's result.
+	Data any
+}
+
+func decodeArgs[T any](args json.RawMessage) (in T, err error) {
+	if len(args) == 0 {
+		return in, nil
+	}
+	if err := json.Unmarshal(args, &in); err != nil {
+		return in, contracts.AsError(fmt.Errorf("malformed arguments: %w", err), contracts.CodeInvalidArguments)
+	}
+	return in, nil
+}

@@ -1,0 +1,108 @@
+package sdk
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/sdk/bus"
+)
+
+const planTimeout = 5 * time.Second
+
+func (s *service) receivePrepare(ctx context.Context, m bus.Message) {
+	if m.Retained || len(m.Payload) > 2*contracts.MaxRequest {
+		return
+	}
+	s.background.Go(func() {
+		ctx, cancel := context.WithTimeout(ctx, planTimeout)
+		defer cancel()
+		plan, err := s.prepare(ctx, m.Payload)
+		s.conn.ReplySigned(m, plan, err)
+	})
+}
+
+// prepare returns the plan of a request, and keeps its ticket. A plan changes
+// nothing, so the signatures are checked once, when the permit comes.
+func (s *service) prepare(ctx context.Context, payload []byte) (json.RawMessage, error) {
+	var prepare contracts.Prepare
+	if err := json.Unmarshal(payload, &prepare); err != nil {
+		return nil, contracts.AsError(err, contracts.CodeInvalidArguments)
+	}
+	request, err := contracts.Peek[contracts.Request](prepare.Request)
+	if err != nil {
+		return nil, contracts.AsError(err, contracts.CodeInvalidArguments)
+	}
+	t := &ticket{request: contracts.Digest(prepare.Request.Payload)}
+	var plan contracts.Plan
+	if request.Action == contracts.ActionWrite {
+		plan, err = s.planWrite(request, t)
+	} else {
+		plan, err = s.planAction(ctx, request, t)
+	}
+	if err != nil {
+		return nil, err
+	}
+	plan.Request, plan.AllowWrites = t.request, s.options.AllowWrites
+	if !request.DryRun {
+		plan.Ticket = rand.Text()
+	}
+	encoded, err := json.Marshal(plan)
+	if err == nil && !request.DryRun {
+		t.id, t.plan = plan.Ticket, contracts.Digest(encoded)
+		s.tickets.issue(t)
+	}
+	return encoded, err
+}
+
+func (s *service) planWrite(request contracts.Request, t *ticket) (plan contracts.Plan, err error) {
+	d, err := s.device(request.Device)
+	if err != nil {
+		return plan, err
+	}
+	i, err := d.point(request.Point)
+	if err != nil {
+		return plan, err
+	}
+	p := &d.Points[i]
+	if !p.Writable {
+		return plan, contracts.Errorf(contracts.CodeNotWritable, "%s/%s is read-only", d.Name, p.Name)
+	}
+	if request.For > 0 && s.options.StateDir == "" {
+		return plan, contracts.Errorf(contracts.CodeInvalidArguments, "%s has no state folder, so it cannot promise to end a timed write", s.conn.Name())
+	}
+	t.target = target{d, i}
+	if t.value, err = t.round(request.Value); err != nil {
+		return plan, err
+	}
+	return contracts.Plan{
+		Point: p.Name, Unit: p.Unit, Value: t.value, Before: d.current(i), Confirm: d.Confirm,
+		NoReadBack: p.NoReadBack, Feedback: p.Feedback, Settle: p.Settle,
+		ResultWithin: t.resultWithin(),
+	}, nil
+}
+
+func (s *service) planAction(ctx context.Context, request contracts.Request, t *ticket) (plan contracts.Plan, err error) {
+	op, err := s.operation(contracts.Call{Name: request.Action, Device: request.Device, Args: request.Args}, true)
+	if err != nil {
+		return plan, err
+	}
+	step, err := op.plan(ctx, request.Device, request.Args)
+	if err != nil {
+		return plan, contracts.AsError(err, contracts.CodeInvalidArguments)
+	}
+	if step.Do == nil {
+		return plan, contracts.Errorf(contracts.CodeInternal, "the plan of %s has nothing to do", request.Action)
+	}
+	t.do = step.Do
+	plan = contracts.Plan{
+		Summary: step.Summary, Warnings: step.Warnings, Raw: step.Raw, Clerical: op.spec.Clerical,
+		ResultWithin: 2 * defaultTimeout,
+	}
+	if d := s.byName[request.Device]; d != nil {
+		plan.Confirm, plan.ResultWithin = d.Confirm, 2*d.Timeout+d.MinInterval+defaultSettle
+	}
+	return plan, nil
+}

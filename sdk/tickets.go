@@ -1,0 +1,161 @@
+package sdk
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+)
+
+const (
+	// A spent ticket is kept this long, to repeat its result to a policy that missed it.
+	ticketMemory = 15 * time.Minute
+	mostTickets  = 8192
+)
+
+var (
+	errRecalled   = contracts.Errorf("recalled", "the policy recalled the permit before the write left")
+	errSuperseded = contracts.Errorf("superseded", "a safe write to the same point came first")
+	errStopping   = contracts.Errorf(contracts.CodeServiceOffline, "the service is shutting down")
+	errExpired    = contracts.Errorf("permit_expired", "the permit ran out before the write could leave")
+)
+
+// ticket is a plan that can be carried out once. It exists only in this
+// process, so no permit outlives a restart.
+type ticket struct {
+	id            string
+	plan, request string // digests
+	issued        time.Time
+	serial        uint64
+
+	// Either a write,
+	target
+	value contracts.Value
+	// or an announced action.
+	do func(context.Context) (Done, error)
+
+	// The rest is guarded by tickets.mu.
+	spent, safe bool
+	// stopWrite keeps the bytes from leaving; stopAll also ends the read-back.
+	stopWrite, stopAll context.CancelCauseFunc
+	result             []byte
+}
+
+type tickets struct {
+	mu      sync.Mutex
+	byID    map[string]*ticket
+	byAge   []*ticket
+	running map[*ticket]bool
+	serial  uint64
+	// lastSafe is the newest ticket at the time of each point's last safe write.
+	lastSafe map[target]uint64
+	closed   bool
+	work     sync.WaitGroup
+}
+
+func newTickets() *tickets {
+	return &tickets{byID: map[string]*ticket{}, running: map[*ticket]bool{}, lastSafe: map[target]uint64{}}
+}
+
+func (ts *tickets) issue(t *ticket) {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	ts.serial++
+	t.issued, t.serial = time.Now(), ts.serial
+	ts.byID[t.id], ts.byAge = t, append(ts.byAge, t)
+	for len(ts.byAge) > mostTickets || time.Since(ts.byAge[0].issued) > ticketMemory {
+		delete(ts.byID, ts.byAge[0].id)
+		ts.byAge[0], ts.byAge = nil, ts.byAge[1:]
+	}
+}
+
+// spend uses up the permit's ticket, and returns it. A ticket that was already
+// spent gives its result, once it has one; a recall also stops its write.
+func (ts *tickets) spend(permit contracts.Permit) (t *ticket, result []byte, known bool) {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	t = ts.byID[permit.Ticket]
+	switch {
+	case t == nil || t.plan != permit.Plan:
+		return nil, nil, false
+	case !t.spent:
+		t.spent, t.safe = true, permit.Safe
+		return t, nil, true
+	case permit.Deadline == 0 && ts.running[t]:
+		t.stopWrite(errRecalled)
+	}
+	return nil, t.result, true
+}
+
+// start runs act for a spent ticket, unless a safe write has voided it. writing
+// ends when no byte may leave any more, and acting when the read-back must end.
+func (ts *tickets) start(parent context.Context, t *ticket, act func(writing, acting context.Context)) error {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	switch {
+	case ts.closed:
+		return errStopping
+	case t.do != nil:
+	case t.safe:
+		ts.lastSafe[t.target] = ts.serial
+		for other := range ts.running {
+			if other.target == t.target && !other.safe {
+				other.stopAll(errSuperseded)
+			}
+		}
+	case t.serial <= ts.lastSafe[t.target]:
+		return errSuperseded
+	}
+	acting, stopAll := context.WithCancelCause(parent)
+	writing, stopWrite := context.WithCancelCause(acting)
+	t.stopWrite, t.stopAll, ts.running[t] = stopWrite, stopAll, true
+	ts.work.Go(func() {
+		defer stopAll(nil)
+		act(writing, acting)
+	})
+	return nil
+}
+
+func (ts *tickets) finish(t *ticket, result []byte) {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	t.result = result
+	delete(ts.running, t)
+}
+
+// close starts nothing more, and stops the writes that have not left, except
+// those of a safe value. ts.work can then be waited for.
+func (ts *tickets) close() {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	ts.closed = true
+	for t := range ts.running {
+		if !t.safe {
+			t.stopWrite(errStopping)
+		}
+	}
+}
+
+// permitContext ends with a permit. Its Err looks at the clocks, because after
+// a pause of the process or the machine a timer may not have fired yet.
+type permitContext struct {
+	context.Context
+	deadline time.Time
+	cancel   context.CancelCauseFunc
+}
+
+func withPermit(parent context.Context, deadline time.Time) (context.Context, context.CancelFunc) {
+	early, cancel := context.WithCancelCause(parent)
+	ctx, stop := context.WithDeadlineCause(early, deadline, errExpired)
+	return permitContext{ctx, deadline, cancel}, func() { stop(); cancel(nil) }
+}
+
+func (c permitContext) Err() error {
+	// The wall clock runs on while a machine sleeps, and the monotonic one may
+	// not. A wall clock that jumps can only make this refuse.
+	if now := time.Now(); !now.Before(c.deadline) || !now.Round(0).Before(c.deadline.Round(0)) {
+		c.cancel(errExpired)
+	}
+	return c.Context.Err()
+}
