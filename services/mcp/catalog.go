@@ -1,0 +1,259 @@
+package mcp
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	gosdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/suggest"
+	"github.com/plantbus/plantbus/internal/toolschema"
+	"github.com/plantbus/plantbus/sdk/bus"
+)
+
+// catalog keeps the list of tools: the core set, and what services announce.
+type catalog struct {
+	f *facade
+	// toolsets are those asked for, or none for all.
+	toolsets []string
+	// core says of each core tool whether it is listed.
+	core map[string]bool
+	// services are in order of precedence: built-in drivers first.
+	services []config.Service
+
+	mu        sync.Mutex
+	manifests map[string]manifest
+	announced map[string]*offer
+}
+
+// manifest is a verified manifest with its schemas compiled.
+type manifest struct {
+	time       time.Time
+	payload    []byte
+	operations map[string]operation
+}
+
+type operation struct {
+	contracts.Operation
+	tool tool
+}
+
+func newCatalog(f *facade, toolsets []string) (*catalog, error) {
+	c := &catalog{f: f, core: map[string]bool{}, manifests: map[string]manifest{}, announced: map[string]*offer{}}
+	var integrators []config.Service
+	for _, s := range f.client.Plant.Services {
+		if s.Driver != "" {
+			c.services = append(c.services, s)
+		} else {
+			integrators = append(integrators, s)
+		}
+	}
+	c.services = append(c.services, integrators...)
+	for _, name := range toolsets {
+		if name = strings.ToLower(strings.TrimSpace(name)); name != "" {
+			c.toolsets = append(c.toolsets, name)
+		}
+	}
+	// An integrator's service may announce a toolset of any name, at any time.
+	if err := c.checkToolsets(); err != nil && integrators == nil {
+		return nil, err
+	}
+	for _, core := range f.coreTools() {
+		t, err := newTool(core.Operation)
+		if err != nil {
+			return nil, fmt.Errorf("the tool %s: %w", core.Name, err)
+		}
+		if c.core[core.Name] = c.wants(coreToolset); c.core[core.Name] {
+			f.addTool(t, core.handle)
+		}
+	}
+	f.client.Conn.Subscribe(c.receive, contracts.ChannelManifest, "+")
+	f.client.Conn.OnConnect(c.update)
+	return c, nil
+}
+
+func (c *catalog) wants(toolset string) bool {
+	return c.toolsets == nil || slices.Contains(c.toolsets, strings.ToLower(toolset))
+}
+
+func (c *catalog) checkToolsets() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	known := map[string]bool{coreToolset: true}
+	for _, s := range c.services {
+		if s.Driver != "" {
+			known[s.Driver] = true
+		}
+		for _, op := range c.manifests[s.Name].operations {
+			known[strings.ToLower(op.Toolset)] = true
+		}
+	}
+	for _, name := range c.toolsets {
+		if !known[name] {
+			return fmt.Errorf("--toolsets: this plant has no toolset named %.80q%s", name, suggest.Hint(name, maps.Keys(known)))
+		}
+	}
+	return nil
+}
+
+func (c *catalog) reportMissingToolsets() {
+	if err := c.checkToolsets(); err != nil {
+		c.f.log.Warn("a toolset stays unlisted until a service announces it", "cause", err)
+	}
+}
+
+func (c *catalog) receive(m bus.Message) {
+	i := slices.IndexFunc(c.services, func(s config.Service) bool { return s.Name == m.Names[0] })
+	if i < 0 || len(m.Payload) == 0 {
+		return
+	}
+	if err := c.accept(c.services[i], m.Payload); err != nil {
+		c.f.log.Warn("a manifest was skipped, and the tools stay as they were", "from", m.Names[0], "cause", err)
+	} else if !m.Retained {
+		// Retained ones come in any order, so they are taken together once connected.
+		c.update()
+	}
+}
+
+func (c *catalog) accept(service config.Service, payload []byte) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	current, known := c.manifests[service.Name]
+	if bytes.Equal(payload, current.payload) {
+		return nil
+	}
+	signed, err := bus.Verify[contracts.Manifest](c.f.client.Conn, service.Name, payload)
+	switch {
+	case err != nil:
+		return err
+	case signed.Site != c.f.client.Plant.Site || signed.Service != service.Name:
+		return fmt.Errorf("it was signed for the service %.80q of the site %.80q", signed.Service, signed.Site)
+	case known && !signed.Time.After(current.time):
+		return fmt.Errorf("it is from %s, and one from %s is in use", signed.Time.Format(time.RFC3339), current.time.Format(time.RFC3339))
+	}
+	next := manifest{signed.Time, payload, map[string]operation{}}
+	for _, op := range signed.Operations {
+		if op.Toolset == "" {
+			op.Toolset = service.Name
+		}
+		t, err := announcedTool(op)
+		if err != nil {
+			return err
+		}
+		next.operations[op.Name] = operation{op, t}
+	}
+	c.manifests[service.Name] = next
+	return nil
+}
+
+func announcedTool(op contracts.Operation) (t tool, err error) {
+	if err := toolschema.Check(op); err != nil {
+		return t, err
+	}
+	if t, err = newTool(op); err != nil {
+		return t, err
+	}
+	// The MCP library panics at a schema that it dislikes, so it gets a trial.
+	defer func() {
+		if refusal := recover(); refusal != nil {
+			err = fmt.Errorf("the operation %s: %v", op.Name, refusal)
+		}
+	}()
+	gosdk.NewServer(&gosdk.Implementation{}, nil).AddTool(t.definition, nil)
+	return t, nil
+}
+
+// update lists what the manifests offer. A name stays with the service that
+// has it for as long as that service announces it.
+func (c *catalog) update() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	next := map[string]*offer{}
+	for name, held := range c.announced {
+		if op, ok := c.manifests[held.holder.Name].operations[name]; ok && c.wants(op.Toolset) {
+			next[name] = &offer{operation: op, holder: held.holder}
+		}
+	}
+	for _, s := range c.services {
+		for name, op := range c.manifests[s.Name].operations {
+			_, isCore := c.core[name]
+			switch held := next[name]; {
+			case !c.wants(op.Toolset):
+			case isCore:
+				c.f.log.Warn("an operation is not listed: a core tool has its name", "from", s.Name, "operation", name)
+			case held == nil:
+				next[name] = &offer{operation: op, holder: s}
+			case !c.shares(held, s):
+				c.f.log.Warn("an operation is not listed: another service has a tool of its name", "from", s.Name, "operation", name, "holder", held.holder.Name)
+			}
+		}
+	}
+	for name, o := range next {
+		for _, s := range c.services {
+			if c.shares(o, s) {
+				o.services = append(o.services, s.Name)
+			}
+		}
+		held := c.announced[name]
+		if held == nil || !reflect.DeepEqual(held.Operation, o.Operation) || !slices.Equal(held.services, o.services) {
+			c.f.addTool(o.tool, func(ctx context.Context, args arguments) (any, error) { return c.f.callOffer(ctx, o, args) })
+		}
+	}
+	for name := range c.announced {
+		if next[name] == nil {
+			c.f.server.RemoveTools(name)
+		}
+	}
+	c.announced = next
+}
+
+// shares reports whether calls of o can go to s: another instance of the same
+// built-in driver, or an integrator's service that announces the very same
+// operation. Either gets only the calls for its own devices.
+func (c *catalog) shares(o *offer, s config.Service) bool {
+	switch {
+	case s == o.holder:
+		return true
+	case o.DeviceArg == "" || s.Driver != o.holder.Driver:
+		return false
+	}
+	return s.Driver != "" || reflect.DeepEqual(c.manifests[s.Name].operations[o.Name].Operation, o.Operation)
+}
+
+// explainUnknown adds the nearest names to the refusal of an unknown tool.
+func (c *catalog) explainUnknown(next gosdk.MethodHandler) gosdk.MethodHandler {
+	return func(ctx context.Context, method string, req gosdk.Request) (gosdk.Result, error) {
+		result, err := next(ctx, method, req)
+		if call, ok := req.(*gosdk.CallToolRequest); ok && err != nil {
+			if names := c.listed(); !slices.Contains(names, call.Params.Name) {
+				return nil, &jsonrpc.Error{
+					Code:    jsonrpc.CodeInvalidParams,
+					Message: fmt.Sprintf("no tool is named %.80q%s", call.Params.Name, suggest.Hint(call.Params.Name, slices.Values(names))),
+				}
+			}
+		}
+		return result, err
+	}
+}
+
+func (c *catalog) listed() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	names := slices.Collect(maps.Keys(c.announced))
+	for name, listed := range c.core {
+		if listed {
+			names = append(names, name)
+		}
+	}
+	return names
+}

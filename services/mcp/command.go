@@ -1,0 +1,145 @@
+package mcp
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+)
+
+// commandProperties are the arguments that every command takes.
+func commandProperties(clerical bool) []string {
+	needed := " Needed when dry_run is false."
+	if clerical {
+		needed = ""
+	}
+	return []string{
+		fmt.Sprintf(`"dry_run":{"type":"boolean","default":%t,"description":"With true, nothing happens and the result says what would."}`, !clerical),
+		fmt.Sprintf(`"operator_id":{"type":"string","maxLength":%d,"description":"The person you act for, for the audit log.%s"}`, contracts.MaxText, needed),
+		fmt.Sprintf(`"reason":{"type":"string","maxLength":%d,"description":"Why, for the audit log.%s"}`, contracts.MaxText, needed),
+		`"command_id":{"type":"string","maxLength":64,"description":"Pass the dry run's command_id. An id is carried out at most once, however often it is sent."}`,
+	}
+}
+
+// newRequest takes the arguments of [commandProperties] out of args.
+func newRequest(ctx context.Context, args arguments, clerical bool) (contracts.Request, error) {
+	request := contracts.Request{
+		Origin:     contracts.Origin{ID: args.take("command_id"), Principal: callerOf(ctx).name},
+		OperatorID: strings.TrimSpace(args.take("operator_id")), Reason: strings.TrimSpace(args.take("reason")),
+		DryRun: !clerical,
+	}
+	if raw, given := args["dry_run"]; given {
+		request.DryRun = string(raw) != "false"
+		delete(args, "dry_run")
+	}
+	var missing []string
+	if request.OperatorID == "" {
+		missing = append(missing, "operator_id (the person you act for)")
+	}
+	if request.Reason == "" {
+		missing = append(missing, "reason (why)")
+	}
+	// An anonymous caller is told the obstacle that it cannot remove.
+	if missing != nil && !request.DryRun && !clerical && request.Principal != contracts.Anonymous {
+		return request, invalid("with dry_run false, also give %s; nothing was sent", strings.Join(missing, " and "))
+	}
+	return request, nil
+}
+
+func (f *facade) writeDevice(ctx context.Context, args arguments) (any, error) {
+	request, err := newRequest(ctx, args, false)
+	if err != nil {
+		return nil, err
+	}
+	request.Action, request.Device, request.Point = contracts.ActionWrite, args.text("device"), args.text("register")
+	if err := json.Unmarshal(args["value"], &request.Value); err != nil {
+		return nil, contracts.Errorf(contracts.CodeInvalidValue, "value: %v", err)
+	}
+	if text := args.text("for"); text != "" {
+		span, err := time.ParseDuration(text)
+		if err != nil || span < time.Millisecond {
+			return nil, invalid("for: %q is not a duration of at least 1ms; write it like 300ms, 45s or 1h30m", text)
+		}
+		request.For = contracts.Millis(span)
+	}
+	return f.submit(ctx, request)
+}
+
+func (f *facade) submit(ctx context.Context, request contracts.Request) (any, error) {
+	if request.Principal == contracts.Anonymous && !request.DryRun {
+		const message = "a caller without a token may read and dry-run, never act; connect with an agent's bearer token"
+		refusal := contracts.Outcome{
+			CommandID: request.ID, Status: contracts.StatusRejected, Device: request.Device,
+			Point: request.Point, Value: request.Value, For: request.For,
+			Checks: []contracts.Check{{Name: "identity", Message: message}},
+			Error:  contracts.CodeUnauthenticated, Message: message,
+		}
+		if request.Action != contracts.ActionWrite {
+			refusal.Action = request.Action
+		}
+		return commandResult(refusal), nil
+	}
+	if ctx.Err() != nil {
+		return nil, contracts.Errorf(contracts.CodeNoAnswer, "the call was cancelled, and nothing was sent")
+	}
+	outcome, err := f.client.Submit(ctx, request)
+	return commandResult(outcome), err
+}
+
+func (f *facade) getCommand(ctx context.Context, args arguments) (any, error) {
+	command, err := f.client.Command(ctx, callerOf(ctx).name, args.text("command_id"))
+	return commandResult(command.Outcome), err
+}
+
+// commandResult is an outcome as agents see it: with `for` spelled as they
+// give it, and an action's data beside the other fields.
+type commandResult contracts.Outcome
+
+// commandFields are the names that an action's data cannot take, whether or
+// not this outcome has them: it must not be able to pose as an error or an approval.
+var commandFields = func() []string {
+	names := []string{"for"}
+	for field := range reflect.TypeFor[contracts.Outcome]().Fields() {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "data" {
+			names = append(names, name)
+		}
+	}
+	return names
+}()
+
+func (c commandResult) MarshalJSON() ([]byte, error) {
+	outcome := contracts.Outcome(c)
+	outcome.For, outcome.Data = 0, nil
+	outcome.Warnings, outcome.Checks = list(outcome.Warnings), list(outcome.Checks)
+	shape, err := encode(struct {
+		contracts.Outcome
+		For string `json:"for,omitzero"`
+	}{outcome, spell(c.For)})
+	var data map[string]json.RawMessage
+	if err != nil || json.Unmarshal(c.Data, &data) != nil {
+		return shape, err
+	}
+	for _, name := range commandFields {
+		delete(data, name)
+	}
+	extra, err := encode(data)
+	return joinObjects(shape, extra), err
+}
+
+// spell writes a duration as a person would, 2h for 2h0m0s, and zero as "".
+func spell(m contracts.Millis) string {
+	text := m.String()
+	switch d := m.Duration(); {
+	case d == 0:
+		return ""
+	case d%time.Hour == 0:
+		return strings.TrimSuffix(text, "0m0s")
+	case d%time.Minute == 0:
+		return strings.TrimSuffix(text, "0s")
+	}
+	return text
+}

@@ -1,0 +1,299 @@
+package mcp
+
+import (
+	"context"
+	"encoding/json"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/client"
+)
+
+const (
+	coreToolset = "core"
+	// asideTimeout bounds a question to the policy that a result can do without.
+	asideTimeout = 2 * time.Second
+
+	deviceProperty = `"device": {"type":"string","minLength":1,"description":"A name from list_devices."}`
+)
+
+type coreTool struct {
+	contracts.Operation
+	handle handler
+}
+
+func object(required string, properties ...string) json.RawMessage {
+	schema := `{"type":"object","properties":{` + strings.Join(properties, ",") + `}`
+	if required != "" {
+		schema += `,"required":["` + strings.ReplaceAll(required, " ", `","`) + `"]`
+	}
+	return json.RawMessage(schema + "}")
+}
+
+func (f *facade) coreTools() []coreTool {
+	return []coreTool{
+		{contracts.Operation{
+			Name:        "list_plants",
+			Description: "Lists the plants, with whether writes are enabled and which services are online.",
+			InputSchema: object(""),
+		}, f.listPlants},
+		{contracts.Operation{
+			Name:        "list_devices",
+			Description: "Lists the devices, with their protocol, address and whether they are online.",
+			InputSchema: object("", pageProperties),
+		}, f.listDevices},
+		{contracts.Operation{
+			Name:        "list_registers",
+			Description: "Lists a device's named points, with type, unit, access and the policy's limits. No rule allows writing a register that has no limits.",
+			InputSchema: object("device", deviceProperty,
+				`"query": {"type":"string","maxLength":200,"description":"Keeps the registers whose name or description contains this, in any letter case."}`,
+				pageProperties),
+		}, f.listRegisters},
+		{contracts.Operation{
+			Name:        "read_device",
+			Description: `Reads one register of a device, or all of them. Where quality is not "good" it names the fault, and value is null.`,
+			InputSchema: object("device", deviceProperty,
+				`"register": {"type":"string","description":"A name from list_registers. Leave it out to read them all."}`,
+				`"max_age_ms": {"type":"integer","minimum":0,"maximum":86400000,"description":"The oldest reading that will do. Defaults to the poll interval; 0 reads the device now."}`,
+				pageProperties),
+		}, f.readDevice},
+		{contracts.Operation{
+			Name:        "device_status",
+			Description: "Shows whether a device is online, its last good readings, its last error, and the holds that people have put on it.",
+			InputSchema: object("device", deviceProperty),
+		}, f.deviceStatus},
+		{contracts.Operation{
+			Name: "write_device", Action: true, Destructive: true,
+			Description: "Writes one register, if the safety policy permits it, and reads it back. By default a dry run that shows every check. To act, repeat the call with dry_run=false, operator_id, reason and the dry run's command_id.",
+			InputSchema: object("device register value", deviceProperty,
+				`"register": {"type":"string","minLength":1,"description":"A name from list_registers."}`,
+				`"value": {"anyOf":[{"type":"number"},{"type":"boolean"},{"type":"string"}],"description":"In the register's unit. Send an integer beyond 2^53 as a string."}`,
+				`"for": {"type":"string","maxLength":40,"description":"A duration such as 300ms or 2h, after which the register returns to its safe value."}`),
+		}, f.writeDevice},
+		{contracts.Operation{
+			Name:        "get_command",
+			Description: "Shows where one of your commands stands now. Dry runs are not recorded.",
+			InputSchema: object("command_id", `"command_id": {"type":"string","minLength":1,"maxLength":64,"description":"From the command's result."}`),
+		}, f.getCommand},
+		{contracts.Operation{
+			Name:        "get_audit_log",
+			Description: "Lists commands, refusals, approvals and holds from the audit log, newest first.",
+			InputSchema: object("",
+				`"target": {"type":"string","maxLength":400,"description":"A device, or device/register."}`,
+				`"actor": {"type":"string","maxLength":64,"description":"The name of an agent or a person."}`,
+				`"since": {"type":"string","maxLength":40,"description":"An RFC 3339 time, or a date in the plant's time zone."}`,
+				pageProperties),
+		}, f.getAuditLog},
+	}
+}
+
+type serviceState struct {
+	Name        string `json:"name"`
+	Online      bool   `json:"online"`
+	AllowWrites bool   `json:"allow_writes"`
+	Problem     string `json:"problem,omitzero"`
+}
+
+// services lists the policy, then the configured services.
+func (f *facade) services() []serviceState {
+	state := func(name string) serviceState {
+		p := f.client.Conn.Presence(name)
+		return serviceState{name, p.Online, p.AllowWrites, p.Problem}
+	}
+	states := []serviceState{state(contracts.Policy)}
+	for _, s := range f.client.Plant.Services {
+		states = append(states, state(s.Name))
+	}
+	return states
+}
+
+func (f *facade) listPlants(context.Context, arguments) (any, error) {
+	type plant struct {
+		ID            string         `json:"plant_id"`
+		Name          string         `json:"name"`
+		Timezone      string         `json:"timezone"`
+		WritesEnabled bool           `json:"writes_enabled"`
+		DeviceCount   int            `json:"device_count"`
+		Services      []serviceState `json:"services"`
+	}
+	p, services := f.client.Plant, f.services()
+	return struct {
+		Plants []plant `json:"plants"`
+	}{[]plant{{p.Site, p.Name, p.Timezone.String(), services[0].AllowWrites, len(p.Devices), services}}}, nil
+}
+
+func (f *facade) listDevices(ctx context.Context, args arguments) (any, error) {
+	start, limit, err := args.page()
+	if err != nil {
+		return nil, err
+	}
+	devices := f.client.Devices(ctx)
+	devices = devices[min(start, len(devices)):]
+	var next cursor
+	if len(devices) > limit {
+		devices, next = devices[:limit], cursor(start+limit)
+	}
+	return struct {
+		Devices []client.Device `json:"devices"`
+		Next    cursor          `json:"next_cursor,omitzero"`
+	}{devices, next}, nil
+}
+
+type register struct {
+	Name        string                     `json:"name"`
+	DataType    contracts.DataType         `json:"data_type"`
+	Unit        string                     `json:"unit"`
+	Access      string                     `json:"access"`
+	Description string                     `json:"description"`
+	Details     map[string]contracts.Value `json:"details,omitzero"`
+	Limits      *registerLimits            `json:"limits,omitzero"`
+}
+
+// registerLimits spells max_for the way write_device takes for.
+type registerLimits struct {
+	contracts.Limits
+	MaxFor string `json:"max_for,omitzero"`
+}
+
+func (f *facade) listRegisters(ctx context.Context, args arguments) (any, error) {
+	start, limit, err := args.page()
+	if err != nil {
+		return nil, err
+	}
+	device := args.text("device")
+	page, err := f.client.Points(ctx, contracts.PointsQuery{Device: device, Search: args.text("query"), Offset: start, Limit: limit})
+	if err != nil {
+		return nil, err
+	}
+	var warnings []string
+	allowed, err := f.limitsOf(ctx, device, page.Points)
+	if err != nil {
+		warnings = []string{"the policy's limits are not shown: " + err.Error()}
+	}
+	registers := make([]register, len(page.Points))
+	for i, p := range page.Points {
+		registers[i] = register{Name: p.Name, DataType: p.DataType, Unit: p.Unit, Access: "read", Description: p.Description, Details: p.Details}
+		if p.Writable {
+			registers[i].Access = "read_write"
+		}
+		if l, ok := allowed[p.Name]; ok {
+			maxFor := spell(l.MaxFor)
+			l.MaxFor = 0
+			registers[i].Limits = &registerLimits{l, maxFor}
+		}
+	}
+	return struct {
+		Device    string     `json:"device"`
+		Registers []register `json:"registers"`
+		Next      cursor     `json:"next_cursor,omitzero"`
+		Warnings  []string   `json:"warnings,omitzero"`
+	}{device, registers, cursor(page.Next), warnings}, nil
+}
+
+func (f *facade) limitsOf(ctx context.Context, device string, points []contracts.Point) (map[string]contracts.Limits, error) {
+	query := contracts.LimitsQuery{Device: device}
+	for _, p := range points {
+		if p.Writable {
+			query.Points = append(query.Points, p.Name)
+		}
+	}
+	if query.Points == nil {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, asideTimeout)
+	defer cancel()
+	return f.client.Limits(ctx, query)
+}
+
+type readings struct {
+	Device   string              `json:"device"`
+	Readings []contracts.Reading `json:"readings"`
+	Next     cursor              `json:"next_cursor,omitzero"`
+}
+
+func (f *facade) readDevice(ctx context.Context, args arguments) (_ any, err error) {
+	query := contracts.ReadQuery{Device: args.text("device")}
+	if ms, given := args.integer("max_age_ms"); given {
+		query.MaxAge = new(contracts.Millis(time.Duration(ms) * time.Millisecond))
+	}
+	if name := args.text("register"); name != "" {
+		query.Points = []string{name}
+	} else if query.Offset, query.Limit, err = args.page(); err != nil {
+		return nil, err
+	}
+	page, err := f.client.Read(ctx, query)
+	switch {
+	case err != nil:
+		return nil, err
+	case query.Points != nil:
+		return page.Readings[0], nil
+	}
+	return readings{query.Device, list(page.Readings), cursor(page.Next)}, nil
+}
+
+func (f *facade) deviceStatus(ctx context.Context, args arguments) (any, error) {
+	device := args.text("device")
+	status, err := f.client.Status(ctx, device)
+	if err != nil {
+		if contracts.AsError(err, "").Code != contracts.CodeServiceOffline {
+			return nil, err
+		}
+		status = contracts.DeviceStatus{Name: device, LastError: err.Error()}
+	}
+	ctx, cancel := context.WithTimeout(ctx, asideTimeout)
+	defer cancel()
+	var warnings []string
+	holds, err := f.client.Holds(ctx)
+	if err != nil {
+		warnings = []string{"holds are not shown: " + err.Error()}
+	} else {
+		holds = slices.DeleteFunc(list(holds), func(h contracts.Hold) bool {
+			held, _, _ := strings.Cut(h.Target, "/")
+			return held != "*" && held != device
+		})
+	}
+	return struct {
+		Device string `json:"device"`
+		contracts.DeviceStatus
+		Holds    []contracts.Hold `json:"holds,omitzero"`
+		Warnings []string         `json:"warnings,omitzero"`
+	}{device, status, holds, warnings}, nil
+}
+
+func (f *facade) getAuditLog(ctx context.Context, args arguments) (any, error) {
+	before, limit, err := args.page()
+	if err != nil {
+		return nil, err
+	}
+	query := contracts.AuditQuery{Target: args.text("target"), Actor: args.text("actor"), Before: int64(before), Limit: limit}
+	zone := f.client.Plant.Timezone
+	if since := args.text("since"); since != "" {
+		if query.Since, err = time.Parse(time.RFC3339, since); err != nil {
+			query.Since, err = time.ParseInLocation(time.DateOnly, since, zone)
+		}
+		if err != nil {
+			return nil, invalid("since: %q is neither a time with an offset, such as 2026-03-01T06:00:00Z, nor a date, such as 2026-03-01", since)
+		}
+	}
+	page, err := f.client.Audit(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	// A record's ts is in Unix seconds, which a model misreads.
+	for i, record := range page.Records {
+		var stamp struct {
+			Seconds float64 `json:"ts"`
+		}
+		if json.Unmarshal(record, &stamp) == nil {
+			at := time.UnixMicro(int64(math.Round(stamp.Seconds * 1e6))).In(zone)
+			page.Records[i] = joinObjects([]byte(`{"time":"`+at.Format(time.RFC3339Nano)+`"}`), record)
+		}
+	}
+	return struct {
+		Records []json.RawMessage `json:"records"`
+		Next    cursor            `json:"next_cursor,omitzero"`
+	}{list(page.Records), cursor(page.Next)}, nil
+}

@@ -1,0 +1,85 @@
+package mcp
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/identity"
+)
+
+// refuseWebPages keeps out a page in the browser of someone who can reach the
+// facade. After DNS rebinding such a page has the facade's own origin, but
+// under a name of its author's, so only localhost and addresses will do.
+func refuseWebPages(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		host := (&url.URL{Host: r.Host}).Hostname()
+		address, err := netip.ParseAddr(host)
+		isAddress, isLocal := err == nil, address.IsLoopback() || strings.EqualFold(host, "localhost")
+		arrival, _ := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+		origin := r.Header.Get("Origin")
+		_, originHost, _ := strings.Cut(origin, "://")
+		switch {
+		case arrival != nil && arrival.IP.IsLoopback() && !isLocal:
+			refuse(w, http.StatusForbidden, "forbidden", "on a loopback address the Host header must be localhost or that address, not %.80q", r.Host)
+		case origin != "" && (originHost != r.Host || !isLocal && !isAddress):
+			refuse(w, http.StatusForbidden, "forbidden", "requests from the web origin %.80q are refused", origin)
+		default:
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+// admit serves a request as the principal whose token it bears.
+func (s *httpServer) admit(next http.HandlerFunc) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		who, ok := s.authenticate(w, r)
+		if !ok {
+			return
+		}
+		if r.ContentLength > maxMessage {
+			refuse(w, http.StatusRequestEntityTooLarge, contracts.CodeTooLarge, "the message has %d bytes, and the limit is %d", r.ContentLength, maxMessage)
+			return
+		}
+		if !s.sessions.begin(who) {
+			refuse(w, http.StatusTooManyRequests, contracts.CodeBusy, "%s has %d requests and streams open already", who.name, s.f.limits.requests)
+			return
+		}
+		defer s.sessions.end(who)
+		ctx, cancel := context.WithCancel(withCaller(r.Context(), who))
+		defer cancel()
+		out := &response{ResponseWriter: w, server: s, caller: who, ctx: ctx, cancel: cancel}
+		defer out.finish()
+		next(out, r.WithContext(ctx))
+	})
+}
+
+// authenticate answers the request itself if it reports false.
+func (s *httpServer) authenticate(w http.ResponseWriter, r *http.Request) (caller, bool) {
+	header, given := r.Header["Authorization"]
+	if !given {
+		if !s.anonymous {
+			w.Header().Set("WWW-Authenticate", `Bearer realm="plantbus"`)
+			refuse(w, http.StatusUnauthorized, contracts.CodeUnauthenticated, "send an agent's token as `Authorization: Bearer TOKEN`; `plantbus agent add` makes one")
+		}
+		return anonymous, s.anonymous
+	}
+	registry, err := s.f.client.Conn.Registry()
+	if err != nil {
+		s.f.log.Error("no token can be checked", "cause", err)
+		refuse(w, http.StatusServiceUnavailable, contracts.CodeInternal, "the registry of principals cannot be read; the facade's log says why")
+		return caller{}, false
+	}
+	if words := strings.Fields(header[0]); len(words) == 2 && strings.EqualFold(words[0], "Bearer") {
+		if name, ok := identity.AgentByToken(registry, words[1]); ok {
+			return caller{name, string(registry.Principals[name].PublicKey)}, true
+		}
+	}
+	w.Header().Set("WWW-Authenticate", `Bearer realm="plantbus", error="invalid_token"`)
+	refuse(w, http.StatusUnauthorized, contracts.CodeUnauthenticated, "the Authorization header does not hold the bearer token of an agent of this plant; it may have been revoked")
+	return caller{}, false
+}

@@ -1,0 +1,206 @@
+package mcp
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	gosdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/plantbus/plantbus/contracts"
+)
+
+// statelessVersion is the first revision of MCP without sessions.
+const statelessVersion = "2026-07-28"
+
+type httpServer struct {
+	f         *facade
+	listener  net.Listener
+	anonymous bool
+	sessions  *sessions
+	// The MCP library needs one handler for each generation of the protocol.
+	stateful, stateless http.Handler
+	// stopping ends the open streams.
+	stopping context.Context
+}
+
+func newHTTPServer(f *facade, options Options) *httpServer {
+	handler := func(stateless bool) http.Handler {
+		return gosdk.NewStreamableHTTPHandler(func(*http.Request) *gosdk.Server { return f.server }, &gosdk.StreamableHTTPOptions{
+			Stateless: stateless, JSONResponse: true, MaxRequestBodyBytes: maxMessage, PropagateRequestCancellation: true,
+		})
+	}
+	s := &httpServer{
+		f: f, listener: options.Listener, anonymous: options.Anonymous,
+		sessions: newSessions(f.limits), stateful: handler(false), stateless: handler(true),
+	}
+	f.server.AddReceivingMiddleware(s.enrol)
+	return s
+}
+
+func (s *httpServer) serve(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	s.stopping = ctx
+	mux := http.NewServeMux()
+	mux.Handle("/mcp", s.admit(s.serveMCP))
+	mux.Handle("/mcp/{$}", s.admit(s.serveMCP))
+	mux.Handle("GET /sse", s.admit(s.openSSE))
+	mux.Handle("POST /sse", s.admit(s.postSSE))
+	mux.HandleFunc("GET /readyz", s.ready)
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	server := &http.Server{
+		Handler:     http.NewCrossOriginProtection().Handler(refuseWebPages(mux)),
+		ReadTimeout: 30 * time.Second, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+		ConnState: closeUnused(ctx),
+		ErrorLog:  slog.NewLogLogger(s.f.log.Handler(), slog.LevelWarn),
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(s.listener) }()
+	var err error
+	select {
+	case err = <-failed:
+		stop()
+	case <-ctx.Done():
+	}
+
+	answered := make(chan struct{})
+	go func() {
+		defer close(answered)
+		_ = server.Shutdown(context.WithoutCancel(ctx)) // Close, below, ends it
+	}()
+	s.f.drain(answered)
+	_ = server.Close()
+	s.f.client.Conn.Close()
+	for session := range s.f.server.Sessions() {
+		_ = session.Close()
+	}
+	return err
+}
+
+// closeUnused closes, when ctx ends, the connections that have carried no
+// request yet. Clients keep such spares, and Shutdown would wait for them.
+func closeUnused(ctx context.Context) func(net.Conn, http.ConnState) {
+	var mu sync.Mutex
+	unused := map[net.Conn]func() bool{}
+	return func(conn net.Conn, state http.ConnState) {
+		mu.Lock()
+		defer mu.Unlock()
+		if state == http.StateNew {
+			unused[conn] = context.AfterFunc(ctx, func() { _ = conn.Close() })
+		} else if spare, ok := unused[conn]; ok {
+			spare()
+			delete(unused, conn)
+		}
+	}
+}
+
+func (s *httpServer) ready(w http.ResponseWriter, _ *http.Request) {
+	reasons, status := s.f.client.Unready(), http.StatusOK
+	if len(reasons) > 0 {
+		status = http.StatusServiceUnavailable
+	}
+	respond(w, status, struct {
+		Ready   bool     `json:"ready"`
+		Reasons []string `json:"reasons"`
+	}{len(reasons) == 0, list(reasons)})
+}
+
+func respond(w http.ResponseWriter, status int, body any) {
+	data, _ := encode(body) // only strings and bools come here
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	_, _ = w.Write(append(data, '\n'))
+}
+
+func refuse(w http.ResponseWriter, status int, code, format string, args ...any) {
+	respond(w, status, contracts.Errorf(code, format, args...))
+}
+
+func (s *httpServer) serveMCP(w http.ResponseWriter, r *http.Request) {
+	id := r.Header.Get("Mcp-Session-Id")
+	switch {
+	case r.Header.Get("Mcp-Protocol-Version") >= statelessVersion:
+		s.stateless.ServeHTTP(w, r)
+	case id == "":
+		s.stateful.ServeHTTP(w, r)
+	default:
+		s.inSession(w, r, id, func(*session) { s.stateful.ServeHTTP(w, r) })
+	}
+}
+
+// inSession calls serve if the caller is who opened the session. Anyone else
+// learns no more than if it did not exist, and can open one of their own.
+func (s *httpServer) inSession(w http.ResponseWriter, r *http.Request, id string, serve func(*session)) {
+	found := s.sessions.enter(id, callerOf(r.Context()))
+	if found == nil {
+		refuse(w, http.StatusNotFound, "unknown_session", "you have no session with this id: it has ended, or is another's; initialize a new one")
+		return
+	}
+	defer s.sessions.leave(found)
+	serve(found)
+}
+
+// enrol records a streamable session as it is initialized.
+func (s *httpServer) enrol(next gosdk.MethodHandler) gosdk.MethodHandler {
+	return func(ctx context.Context, method string, req gosdk.Request) (gosdk.Result, error) {
+		opened, ok := req.GetSession().(*gosdk.ServerSession)
+		if ok && method == "initialize" && opened.ID() != "" && opened.InitializeParams() == nil {
+			entry := &session{id: opened.ID(), owner: callerOf(ctx), close: func() { _ = opened.Close() }}
+			if err := s.sessions.add(entry); err != nil {
+				return nil, &jsonrpc.Error{Code: jsonrpc.CodeInvalidRequest, Message: err.Error()}
+			}
+			defer s.sessions.leave(entry)
+			go func() {
+				_ = opened.Wait()
+				s.sessions.remove(entry)
+			}()
+		}
+		return next(ctx, method, req)
+	}
+}
+
+// openSSE serves a legacy session. The library's handler would let any caller post to it.
+func (s *httpServer) openSSE(w http.ResponseWriter, r *http.Request) {
+	id := rand.Text()
+	transport := &gosdk.SSEServerTransport{Endpoint: "/sse?sessionid=" + id, Response: w, MaxRequestBodyBytes: maxMessage}
+	entry := &session{id: id, owner: callerOf(r.Context()), sse: transport}
+	if err := s.sessions.add(entry); err != nil {
+		refuse(w, http.StatusTooManyRequests, contracts.CodeBusy, "%v", err)
+		return
+	}
+	defer s.sessions.remove(entry)
+	w.Header().Set("Content-Type", "text/event-stream")
+	w.Header().Set("Cache-Control", "no-cache")
+	conn, err := transport.Connect(r.Context())
+	if err != nil {
+		return // the client has gone
+	}
+	if opened, err := s.f.server.Connect(r.Context(), newDuplex(r.Context(), conn, s.f.limits.requests), nil); err == nil {
+		_ = opened.Wait()
+	}
+}
+
+func (s *httpServer) postSSE(w http.ResponseWriter, r *http.Request) {
+	id := r.URL.Query().Get("sessionid")
+	if id == "" {
+		// With this status, a client that tries streamable HTTP first falls back to SSE.
+		w.Header().Set("Allow", http.MethodGet)
+		refuse(w, http.StatusMethodNotAllowed, "unknown_session", "GET /sse opens a legacy session; streamable HTTP is at /mcp")
+		return
+	}
+	s.inSession(w, r, id, func(found *session) {
+		if found.sse == nil {
+			refuse(w, http.StatusNotFound, "unknown_session", "this session was opened on /mcp")
+			return
+		}
+		found.sse.ServeHTTP(w, r)
+	})
+}

@@ -1,0 +1,109 @@
+package mcp
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/suggest"
+	"github.com/plantbus/plantbus/sdk/bus"
+)
+
+// offer is an announced operation that is listed as a tool.
+type offer struct {
+	operation
+	// holder is the service whose definition is listed.
+	holder config.Service
+	// services are those that calls can go to, the holder among them.
+	services []string
+}
+
+func (f *facade) callOffer(ctx context.Context, o *offer, args arguments) (_ any, err error) {
+	var request contracts.Request
+	if o.Action {
+		if request, err = newRequest(ctx, args, o.Clerical); err != nil {
+			return nil, err
+		}
+	}
+	// The keys come out sorted, so a repeated command has the same content in whatever order it is given.
+	call := contracts.Call{Name: o.Name}
+	if call.Args, err = encode(args); err != nil {
+		return nil, err
+	}
+	service := o.holder.Name
+	switch named := args.text(o.DeviceArg); {
+	case o.DeviceArg == "":
+		call.Device = service
+	case named != "":
+		call.Device = named
+		service, err = f.ownerAmong(o, named)
+	default:
+		call.Device, service, err = f.locate(ctx, o, call)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if o.Action {
+		request.Device, request.Action, request.Args = call.Device, call.Name, call.Args
+		return f.submit(ctx, request)
+	}
+	result, err := bus.Ask[json.RawMessage](ctx, f.client.Conn, service, contracts.OpCall, call)
+	if err == nil && !isObject(result) {
+		err = contracts.Errorf(contracts.CodeInternal, "%s answered %s with something other than a JSON object", service, o.Name)
+	}
+	return result, err
+}
+
+func (f *facade) ownerAmong(o *offer, device string) (string, error) {
+	service, err := f.client.Plant.Owner(device)
+	if err != nil || slices.Contains(o.services, service) {
+		return service, err
+	}
+	var served []string
+	for _, d := range f.client.Plant.Devices {
+		if slices.Contains(o.services, d.Service) {
+			served = append(served, d.Name)
+		}
+	}
+	return "", contracts.Errorf(contracts.CodeUnknownDevice, "%s belongs to the service %s, which does not offer %s%s",
+		device, service, o.Name, suggest.Hint(device, slices.Values(served)))
+}
+
+// locate asks the offering services which device a call means. It takes an
+// answer only when every other service has said that the device is not one of
+// its own: one that is silent, or has several that fit, may be the one meant.
+func (f *facade) locate(ctx context.Context, o *offer, call contracts.Call) (device, service string, err error) {
+	answers := make([]contracts.DeviceQuery, len(o.services))
+	failures := make([]error, len(o.services))
+	var asked sync.WaitGroup
+	for i, s := range o.services {
+		asked.Go(func() {
+			answers[i], failures[i] = bus.Ask[contracts.DeviceQuery](ctx, f.client.Conn, s, contracts.OpLocate, call)
+		})
+	}
+	asked.Wait()
+	var found []string
+	for i, s := range o.services {
+		if failures[i] != nil {
+			if err = failures[i]; contracts.AsError(err, "").Code != contracts.CodeUnknownDevice {
+				return "", "", err
+			}
+			continue
+		}
+		if owner, _ := f.client.Plant.Owner(answers[i].Device); owner != s {
+			return "", "", contracts.Errorf(contracts.CodeUnknownDevice, "%s chose the device %.80q, which is not its own; give %s", s, answers[i].Device, o.DeviceArg)
+		}
+		found, service = append(found, answers[i].Device), s
+	}
+	switch len(found) {
+	case 0:
+		return "", "", err
+	case 1:
+		return found[0], service, nil
+	}
+	return "", "", invalid("give %s: it could be %s", o.DeviceArg, strings.Join(found, " or "))
+}

@@ -1,0 +1,193 @@
+package mcp
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	gosdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/toolschema"
+)
+
+const (
+	codeUnknownPlant = "unknown_plant"
+
+	defaultPage = 100
+	largestPage = 1000
+)
+
+// arguments are a call's arguments, undecoded so that numbers keep their digits.
+type arguments map[string]json.RawMessage
+
+// handler answers a call whose arguments fit its schema, with a result that
+// encodes as a JSON object.
+type handler func(ctx context.Context, args arguments) (any, error)
+
+// tool is a definition with its schema compiled.
+type tool struct {
+	definition *gosdk.Tool
+	schema     *toolschema.Schema
+}
+
+// newTool adds the arguments that the facade takes for every tool and for every command.
+func newTool(op contracts.Operation) (tool, error) {
+	added := []string{plantProperty}
+	if op.Action {
+		added = append(commandProperties(op.Clerical), added...)
+	}
+	input, err := extendSchema(op.InputSchema, added)
+	if err != nil {
+		return tool{}, err
+	}
+	schema, err := toolschema.Compile(input)
+	if err != nil {
+		return tool{}, err
+	}
+	return tool{schema: schema, definition: &gosdk.Tool{
+		Name: op.Name, Description: op.Description, InputSchema: input,
+		Annotations: &gosdk.ToolAnnotations{
+			ReadOnlyHint: !op.Action, IdempotentHint: !op.Action,
+			DestructiveHint: new(op.Action && op.Destructive), OpenWorldHint: new(false),
+		},
+	}}, nil
+}
+
+const plantProperty = `"plant_id":{"type":"string","description":"May be left out where there is one plant."}`
+
+// extendSchema appends properties to a schema's own, which keep their order.
+func extendSchema(schema json.RawMessage, added []string) (json.RawMessage, error) {
+	var root map[string]json.RawMessage
+	if err := json.Unmarshal(schema, &root); err != nil {
+		return nil, err
+	}
+	root["properties"] = joinObjects(root["properties"], []byte("{"+strings.Join(added, ",")+"}"))
+	root["additionalProperties"] = json.RawMessage("false")
+	return encode(root)
+}
+
+// joinObjects returns one JSON object with the members of both.
+func joinObjects(a, b json.RawMessage) json.RawMessage {
+	var members [][]byte
+	for _, object := range []json.RawMessage{a, b} {
+		if object = bytes.TrimSpace(object); isObject(object) {
+			if inner := bytes.TrimSpace(object[1 : len(object)-1]); len(inner) > 0 {
+				members = append(members, inner)
+			}
+		}
+	}
+	return slices.Concat([]byte("{"), bytes.Join(members, []byte(",")), []byte("}"))
+}
+
+func isObject(valid json.RawMessage) bool { return len(valid) > 0 && valid[0] == '{' }
+
+// encode leaves <, > and & as they are, since a model reads the text.
+func encode(v any) (json.RawMessage, error) {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(v)
+	return bytes.TrimSpace(out.Bytes()), err
+}
+
+// addTool lists a tool, in place of any of the same name.
+func (f *facade) addTool(t tool, handle handler) {
+	f.server.AddTool(t.definition, func(ctx context.Context, req *gosdk.CallToolRequest) (*gosdk.CallToolResult, error) {
+		var result any
+		args, err := f.checkArguments(t, req.Params.Arguments)
+		if err == nil {
+			result, err = handle(ctx, args)
+		}
+		if err != nil {
+			result = contracts.AsError(err, contracts.CodeInternal)
+		}
+		command, isCommand := result.(commandResult)
+		failed := err != nil || isCommand && command.Error != ""
+		body, err := encode(result)
+		if err != nil {
+			return nil, err
+		}
+		return &gosdk.CallToolResult{
+			Content: []gosdk.Content{&gosdk.TextContent{Text: string(body)}}, StructuredContent: body, IsError: failed,
+		}, nil
+	})
+}
+
+// checkArguments validates a call, and returns its arguments without plant_id.
+func (f *facade) checkArguments(t tool, raw json.RawMessage) (arguments, error) {
+	if err := t.schema.Validate(raw); err != nil {
+		return nil, err
+	}
+	args := arguments{}
+	if isObject(raw) {
+		if err := json.Unmarshal(raw, &args); err != nil {
+			return nil, err
+		}
+	}
+	maps.DeleteFunc(args, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
+	if plant, site := args.take("plant_id"), f.client.Plant.Site; plant != "" && plant != site {
+		return nil, contracts.Errorf(codeUnknownPlant, "no plant here has the id %.80q; use %s, or leave plant_id out", plant, site)
+	}
+	return args, nil
+}
+
+func invalid(format string, args ...any) error {
+	return contracts.Errorf(contracts.CodeInvalidArguments, format, args...)
+}
+
+// text returns a string argument, or "" if it was left out.
+func (a arguments) text(name string) (s string) {
+	if raw, ok := a[name]; ok {
+		_ = json.Unmarshal(raw, &s) // the schema has vouched for the type
+	}
+	return s
+}
+
+// take is [arguments.text] for an argument that is not passed on.
+func (a arguments) take(name string) string {
+	defer delete(a, name)
+	return a.text(name)
+}
+
+// integer returns a small integer argument, which JSON may spell as 5.0.
+func (a arguments) integer(name string) (n int, given bool) {
+	f, err := strconv.ParseFloat(string(a[name]), 64)
+	return int(f), err == nil
+}
+
+var pageProperties = fmt.Sprintf(`
+	"limit": {"type":"integer","minimum":1,"maximum":%d,"default":%d,"description":"The most entries to return."},
+	"cursor": {"type":"string","description":"The next_cursor of the page before."}`, largestPage, defaultPage)
+
+// page returns where a page starts, and its size.
+func (a arguments) page() (start, limit int, err error) {
+	limit, given := a.integer("limit")
+	if !given {
+		limit = defaultPage
+	}
+	if cursor := a.text("cursor"); cursor != "" {
+		if start, err = strconv.Atoi(cursor); err != nil || start < 0 {
+			return 0, 0, invalid("the cursor %.40q is not a next_cursor of this tool; leave it out to start again", cursor)
+		}
+	}
+	return start, limit, nil
+}
+
+// cursor marks where the next page starts. Zero, after the last page, is left out.
+type cursor int64
+
+func (c cursor) MarshalText() ([]byte, error) { return strconv.AppendInt(nil, int64(c), 10), nil }
+
+// list makes sure that an empty list is encoded as one.
+func list[T any](items []T) []T {
+	if items == nil {
+		return []T{}
+	}
+	return items
+}
