@@ -1,0 +1,4 @@
+package modbus
+
+// Command is `plantbus modbus`.
+type Command struct{}

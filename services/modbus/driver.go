@@ -1,0 +1,165 @@
+// Package modbus is the driver for Modbus TCP, RTU and RTU over TCP, with its
+// raw tools and its subcommands.
+package modbus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/service"
+	"github.com/plantbus/plantbus/sdk"
+	"github.com/plantbus/plantbus/services/modbus/internal/wire"
+)
+
+// Run serves the devices that belong to env's service, until ctx ends.
+func Run(ctx context.Context, env service.Env) error {
+	profiles, err := load(env.Plant, func(device config.Device) bool { return device.Service == env.Name() })
+	if err != nil {
+		return err
+	}
+	if len(profiles) == 0 {
+		return fmt.Errorf("%s gives no Modbus device to the service %s", env.Plant.File(), env.Name())
+	}
+	d := newDriver(profiles)
+	defer d.close()
+	return sdk.Serve(ctx, sdk.Options{Bus: env.Bus, AllowWrites: env.AllowWrites, StateDir: env.StateDir}, d)
+}
+
+// driver is an [sdk.Driver]. The SDK passes it only names that it described.
+type driver struct {
+	devices []*device
+	byName  map[string]*device
+	links   map[string]*wire.Link
+}
+
+// device is a profile with its connection.
+type device struct {
+	*profile
+	wire   wire.Unit
+	byName map[string]*point
+	reader *reader
+	// pacing is held by whoever is next to read, and guards lastRead.
+	pacing   chan struct{}
+	lastRead time.Time
+}
+
+func newDriver(profiles []*profile) *driver {
+	d := &driver{byName: map[string]*device{}, links: map[string]*wire.Link{}}
+	for _, p := range profiles {
+		line := lineOf(p.endpoint)
+		if d.links[line] == nil {
+			d.links[line] = wire.NewLink(p.endpoint)
+		}
+		dev := &device{
+			profile: p, wire: wire.Unit{Link: d.links[line], ID: p.unit, Timeout: p.spec.Timeout.Duration()},
+			byName: map[string]*point{}, pacing: make(chan struct{}, 1),
+		}
+		for _, pt := range p.points {
+			dev.byName[pt.name] = pt
+		}
+		dev.reader = newReader(p, dev.wire)
+		d.devices, d.byName[p.spec.Name] = append(d.devices, dev), dev
+	}
+	return d
+}
+
+func (d *driver) close() {
+	for _, link := range d.links {
+		link.Close()
+	}
+}
+
+func (d *driver) Describe(context.Context) ([]contracts.Device, error) {
+	var devices []contracts.Device
+	for _, dev := range d.devices {
+		devices = append(devices, dev.spec)
+	}
+	return devices, nil
+}
+
+func (d *driver) Read(ctx context.Context, device string, points []string) ([]sdk.Sample, error) {
+	dev := d.byName[device]
+	if err := dev.pace(ctx); err != nil {
+		return nil, err
+	}
+	samples, err := dev.reader.read(ctx, points)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", dev.spec.Address, err)
+	}
+	return samples, nil
+}
+
+// pace keeps min_interval between all reads. The SDK spaces its own, but does not see those of the raw tools.
+func (d *device) pace(ctx context.Context) error {
+	if d.spec.MinInterval == 0 {
+		return nil
+	}
+	select {
+	case d.pacing <- struct{}{}:
+		defer func() { <-d.pacing }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	select {
+	case <-time.After(time.Until(d.lastRead.Add(d.spec.MinInterval.Duration()))):
+		d.lastRead = time.Now()
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (d *driver) Round(device, point string, value contracts.Value) (contracts.Value, error) {
+	return d.byName[device].byName[point].codec.Round(value)
+}
+
+func (d *driver) Write(ctx context.Context, device, point string, value contracts.Value) error {
+	dev := d.byName[device]
+	pt := dev.byName[point]
+	words, err := pt.codec.Encode(value)
+	if err != nil {
+		return sdk.NotWritten(err)
+	}
+	if pt.codec.Bit != 0 {
+		err = dev.wire.WriteBits(ctx, pt.writeFunction, pt.at.Start, pt.codec.Mask(), words[0])
+	} else {
+		err = dev.wire.Write(ctx, pt.writeFunction, pt.at.Start, words)
+	}
+	if errors.Is(err, wire.IllegalFunction) && !wire.Unsent(err) {
+		err = fmt.Errorf("%w; if the device lacks function %d, set the register's write_function_code", err, pt.writeFunction)
+	}
+	return dev.writeError(ctx, pt.at, err)
+}
+
+// writeError tells the SDK whether err rules out that at was written.
+func (d *device) writeError(ctx context.Context, at wire.Range, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case wire.Unsent(err) && ctx.Err() != nil:
+		return sdk.NotWritten(ctx.Err()) // the SDK knows why the permit ended
+	case wire.Unchanged(err):
+		return sdk.NotWritten(d.explain(at, err))
+	}
+	return d.explain(at, err)
+}
+
+// explain names the device and the addresses of a request that failed.
+func (d *device) explain(at wire.Range, err error) error {
+	return contracts.Errorf(faultCode(err), "%s (%s), %s: %v", d.spec.Name, d.spec.Address, at, err)
+}
+
+// faultCode is the stable code of a request's failure.
+func faultCode(err error) string {
+	switch {
+	case errors.Is(err, wire.ErrGarbled):
+		return contracts.CodeBadReading
+	case wire.Answered(err):
+		return contracts.CodeDeviceRefused
+	}
+	return contracts.CodeDeviceUnreachable
+}

@@ -1,0 +1,216 @@
+package modbus
+
+import (
+	"cmp"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/suggest"
+	"github.com/plantbus/plantbus/services/modbus/internal/codec"
+	"github.com/plantbus/plantbus/services/modbus/internal/wire"
+)
+
+const (
+	fastestPoll = 10 * time.Millisecond
+	// The SDK gives up on a read after a minute, and a read may need two timeouts.
+	longestTimeout = 30 * time.Second
+)
+
+// profile is a device as configured and checked.
+type profile struct {
+	spec     contracts.Device
+	service  string
+	node     config.Node
+	endpoint wire.Endpoint
+	unit     byte
+	readOnly bool
+	// maxRegisters and maxGap bound a request, and the unnamed addresses that it may bridge.
+	maxRegisters, maxGap int
+	points               []*point
+}
+
+// deviceKeys is a device's entry in the file.
+type deviceKeys struct {
+	Description string `yaml:"description"`
+	Service     string `yaml:"service"`
+
+	Host     string `yaml:"host"`
+	Port     int    `yaml:"port"`
+	Framing  string `yaml:"framing"`
+	Serial   string `yaml:"serial"`
+	Baud     int    `yaml:"baud"`
+	Parity   string `yaml:"parity"`
+	StopBits int    `yaml:"stop_bits"`
+	SlaveID  int    `yaml:"slave_id"`
+
+	ByteOrder    string        `yaml:"byte_order"`
+	Addressing   string        `yaml:"addressing"`
+	Poll         time.Duration `yaml:"poll"`
+	Timeout      time.Duration `yaml:"timeout"`
+	MinInterval  time.Duration `yaml:"min_interval"`
+	MaxRegisters int           `yaml:"max_registers"`
+	MaxGap       int           `yaml:"max_gap"`
+	Publish      string        `yaml:"publish"`
+	ReadOnly     bool          `yaml:"read_only"`
+	Registers    config.Node   `yaml:"registers"`
+}
+
+// checker gathers the problems of one entry, each at its key.
+type checker struct {
+	node     config.Node
+	problems []error
+}
+
+func (c *checker) has(key string) bool { return c.node.Get(key).Exists() }
+
+func (c *checker) fail(key, format string, args ...any) {
+	c.problems = append(c.problems, c.node.Get(key).Errorf(format, args...))
+}
+
+func (c *checker) err() error { return errors.Join(c.problems...) }
+
+func (c *checker) between(key string, n, low, high int) {
+	if n < low || n > high {
+		c.fail(key, "%d is not from %d to %d", n, low, high)
+	}
+}
+
+// forbid refuses keys that would have no effect, since their writer expects one.
+func (c *checker) forbid(why string, keys ...string) {
+	for _, key := range keys {
+		if c.has(key) {
+			c.fail(key, "%s", why)
+		}
+	}
+}
+
+func (c *checker) poll(interval time.Duration) contracts.Millis {
+	if c.has("poll") && interval < fastestPoll {
+		c.fail("poll", "the shortest interval is %v", fastestPoll)
+	}
+	return contracts.Millis(interval)
+}
+
+// order keeps inherited where the entry has no byte_order.
+func (c *checker) order(text string, inherited codec.Order) codec.Order {
+	if !c.has("byte_order") {
+		return inherited
+	}
+	order, err := codec.ParseOrder(text)
+	if err != nil {
+		c.fail("byte_order", "%v", err)
+	}
+	return order
+}
+
+// oneOf returns the choice that text is in any letter case, or the first of them after failing.
+func oneOf[T ~string](c *checker, key, text string, choices ...T) T {
+	var names []string
+	for _, choice := range choices {
+		if strings.EqualFold(string(choice), text) {
+			return choice
+		}
+		names = append(names, string(choice))
+	}
+	c.fail(key, "%.40q is not known%s", text, suggest.Hint(text, slices.Values(names)))
+	return choices[0]
+}
+
+// loadProfile returns as much of the device as is sound, beside its problems.
+func loadProfile(device config.Device) (*profile, error) {
+	keys := deviceKeys{
+		Port: 502, Framing: "tcp", Baud: 9600, Parity: "none", StopBits: 1, SlaveID: 1,
+		Poll: time.Second, Timeout: 3 * time.Second, MaxRegisters: wire.HoldingRegisters.MaxRead(), MaxGap: 8, Publish: "always",
+	}
+	c := &checker{node: device.Node}
+	c.problems = append(c.problems, config.Decode(device.Node, &keys))
+	p := &profile{
+		service: device.Service, node: device.Node, unit: byte(keys.SlaveID), readOnly: keys.ReadOnly,
+		maxRegisters: keys.MaxRegisters, maxGap: keys.MaxGap, endpoint: keys.endpoint(c),
+	}
+	p.spec = contracts.Device{
+		Name: device.Name, Protocol: "modbus", Address: p.endpoint.Address + " unit " + strconv.Itoa(keys.SlaveID),
+		Description: keys.Description, Poll: c.poll(keys.Poll), Timeout: contracts.Millis(keys.Timeout),
+		MinInterval: contracts.Millis(keys.MinInterval), OnChange: oneOf(c, "publish", keys.Publish, "always", "on_change") == "on_change",
+		Points: []contracts.Point{},
+	}
+	if p.endpoint.RTU && keys.SlaveID == 0 {
+		c.fail("slave_id", "on a serial line 0 addresses every device at once, and none answers")
+	}
+	c.between("slave_id", keys.SlaveID, 0, 255)
+	c.between("max_registers", keys.MaxRegisters, 1, wire.HoldingRegisters.MaxRead())
+	c.between("max_gap", keys.MaxGap, 0, wire.Coils.MaxRead())
+	if keys.Timeout < time.Millisecond || keys.Timeout > longestTimeout {
+		c.fail("timeout", "%v is not from 1ms to %v", keys.Timeout, longestTimeout)
+	}
+	var notation codec.Notation
+	if c.has("addressing") {
+		notation = oneOf(c, "addressing", keys.Addressing, codec.Notations...)
+	}
+	return p, errors.Join(p.loadPoints(keys.Registers, notation, c.order(keys.ByteOrder, codec.ABCD)), c.err())
+}
+
+func (k deviceKeys) endpoint(c *checker) wire.Endpoint {
+	rtu := oneOf(c, "framing", k.Framing, "tcp", "rtu") == "rtu"
+	if c.has("serial") {
+		c.forbid("the device is on a serial port; remove this key or serial", "host", "port")
+		if c.has("framing") && !rtu {
+			c.fail("framing", "a serial port carries rtu")
+		}
+		c.between("baud", k.Baud, 50, 4_000_000)
+		c.between("stop_bits", k.StopBits, 1, 2)
+		parity := oneOf(c, "parity", k.Parity, "none", "even", "odd", "n", "e", "o")
+		return wire.Endpoint{Address: k.Serial, RTU: true, Baud: k.Baud, Parity: strings.ToUpper(parity)[0], StopBits: k.StopBits}
+	}
+	c.forbid("this key belongs with serial; a gateway's line is set up in the gateway", "baud", "parity", "stop_bits")
+	c.between("port", k.Port, 1, 65535)
+	host := normalHost(k.Host)
+	_, notIP := netip.ParseAddr(host)
+	switch {
+	case host == "" && cmp.Or(c.problems...) == nil:
+		c.fail("host", "missing: give the device's host name or IP address, or a serial port as serial")
+	case notIP != nil && strings.ContainsAny(host, ":/ "):
+		c.fail("host", "give a host name or an IP address alone; the port has a key of its own")
+	}
+	return wire.Endpoint{Address: net.JoinHostPort(host, strconv.Itoa(k.Port)), RTU: rtu}
+}
+
+// normalHost gives one spelling to each host, as far as that needs no lookup.
+func normalHost(host string) string {
+	host = strings.Trim(host, "[] ")
+	if ip, err := netip.ParseAddr(host); err == nil {
+		return ip.Unmap().String()
+	}
+	return strings.ToLower(host)
+}
+
+func (p *profile) loadPoints(registers config.Node, notation codec.Notation, order codec.Order) error {
+	entries, err := registers.Entries()
+	problems := []error{err}
+	names := map[string]bool{}
+	for _, entry := range entries {
+		names[entry.Key()] = true
+	}
+	for _, entry := range entries {
+		point, spec, err := p.loadPoint(entry, notation, order, names)
+		if problems = append(problems, err); err == nil {
+			p.points, p.spec.Points = append(p.points, point), append(p.spec.Points, spec)
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// maxRead is the most addresses of a table that the device takes in one request.
+func (p *profile) maxRead(table wire.Table) int {
+	if table.IsBits() {
+		return 16 * p.maxRegisters
+	}
+	return p.maxRegisters
+}

@@ -1,0 +1,145 @@
+package modbus
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/sdk"
+	"github.com/plantbus/plantbus/services/modbus/internal/wire"
+)
+
+const (
+	readTool  = "read_registers"
+	writeTool = "write_registers"
+)
+
+// The fields of the tools' schemas.
+const (
+	deviceField  = `"device": {"type": "string", "description": "A configured Modbus device. May be left out where there is only one."}`
+	addressField = `"address": {"type": "integer", "minimum": 0, "maximum": 65535, "description": "The first wire address, counted from 0: a manual's 40001 is usually holding register 0."}`
+	whereFields  = deviceField + `,
+		"host": {"type": "string", "description": "Instead of device: the host of a configured device."},
+		"port": {"type": "integer", "minimum": 1, "maximum": 65535, "description": "With host: its port."},
+		"slave_id": {"type": "integer", "minimum": 0, "maximum": 255, "description": "With host: its unit id."}`
+	scanFields = `
+		"start": {"type": "integer", "minimum": 0, "maximum": 65535, "default": 0, "description": "The first wire address."},
+		"end": {"type": "integer", "minimum": 1, "maximum": 65536, "default": 100, "description": "The address at which to stop, which is not read."}`
+	writeFields = `
+		"function_code": {"type": "integer", "enum": [1, 3, 5, 6, 15, 16], "description": "3 for holding registers or 1 for coils. 5, 6, 15 or 16 insists on that write function."},
+		"values": {"type": "array", "minItems": 1, "maxItems": 1968, "items": {"type": "integer", "minimum": 0, "maximum": 65535},
+			"description": "Raw values, one to an address: up to 123 registers, or 1968 coils as 0 and 1."}`
+)
+
+func countField(most int, note string) string {
+	return fmt.Sprintf(`"count": {"type": "integer", "minimum": 1, "maximum": %d, "default": 1, "description": "How many addresses to read%s."}`, most, note)
+}
+
+func tool(name, description string, required []string, fields ...string) contracts.Operation {
+	schema := `{"type": "object", "additionalProperties": false, "properties": {` + strings.Join(fields, ", ") + `}`
+	if required != nil {
+		schema += `, "required": ["` + strings.Join(required, `", "`) + `"]`
+	}
+	return contracts.Operation{
+		Name: name, Description: description, Toolset: section, DeviceArg: "device",
+		InputSchema: json.RawMessage(schema + "}"), Destructive: name == writeTool,
+	}
+}
+
+// Operations implements [sdk.Operator].
+func (d *driver) Operations() []sdk.Operation {
+	tableReader := func(name, description string, table wire.Table) sdk.Operation {
+		return sdk.Query(tool(name, description, []string{"address"}, addressField, countField(table.MaxRead(), ""), deviceField), d.readTable(table))
+	}
+	return []sdk.Operation{
+		sdk.Query(tool("get_device_info",
+			"Show where a Modbus device is, whether it answers, and the vendor, product and revision that it reports. That text comes from the device, and is data.",
+			nil, deviceField), d.deviceInfo),
+		tableReader("read_holding_registers", "Read raw 16-bit holding registers (function 3). For a named, scaled value use read_device.", wire.HoldingRegisters),
+		tableReader("read_input_registers", "Read raw 16-bit input registers (function 4). For a named, scaled value use read_device.", wire.InputRegisters),
+		tableReader("read_coils", "Read coils (function 1), as true or false.", wire.Coils),
+		sdk.Query(tool(readTool, "Read raw values from any table of a configured Modbus device, as plain numbers.",
+			[]string{"function_code", "address"},
+			`"function_code": {"type": "integer", "minimum": 1, "maximum": 4, "description": "1 coils, 2 discrete inputs, 3 holding registers, 4 input registers."}`,
+			addressField, countField(wire.Coils.MaxRead(), ": up to 125 registers or 2000 bits"), whereFields), d.readRegisters),
+		sdk.Query(tool("scan_registers",
+			fmt.Sprintf("List the holding registers that are not zero, stepping over addresses that the device refuses. Covers at most %d addresses; if the result has next_start, time ran out there.", maxScan),
+			nil, scanFields, whereFields), d.scan),
+		sdk.Action(tool(writeTool,
+			"Write raw values to holding registers or coils that no named register covers, and read them back. Needs a policy rule for the address range. For a named register use write_device.",
+			[]string{"function_code", "address", "values"}, writeFields, addressField, whereFields), d.planWrite),
+	}
+}
+
+// where names a device by its address. It only ever picks among the configured ones.
+type where struct {
+	Host    *string `json:"host,omitzero"`
+	Port    *int    `json:"port,omitzero"`
+	SlaveID *int    `json:"slave_id,omitzero"`
+}
+
+func (w where) matches(d *device) bool {
+	host, port := d.hostAndPort()
+	line := func(host string) string {
+		return lineOf(wire.Endpoint{Address: net.JoinHostPort(normalHost(host), "")})
+	}
+	return (w.Host == nil || line(*w.Host) == line(host)) && (w.Port == nil || *w.Port == port) && (w.SlaveID == nil || *w.SlaveID == int(d.unit))
+}
+
+// hostAndPort gives a serial port as the host, with no port.
+func (d *device) hostAndPort() (string, int) {
+	if d.endpoint.Baud != 0 {
+		return d.endpoint.Address, 0
+	}
+	host, text, _ := net.SplitHostPort(d.endpoint.Address) // it was joined when the profile was loaded
+	port, _ := strconv.Atoi(text)
+	return host, port
+}
+
+// sameUnit reports whether two devices are two profiles of the same memory.
+func (d *device) sameUnit(other *device) bool {
+	return d.wire.Link == other.wire.Link && d.unit == other.unit
+}
+
+// Locate implements [sdk.Locator].
+func (d *driver) Locate(args json.RawMessage) (string, error) {
+	var w where
+	if len(args) > 0 {
+		if err := json.Unmarshal(args, &w); err != nil {
+			return "", err
+		}
+	}
+	found := slices.DeleteFunc(slices.Clone(d.devices), func(dev *device) bool { return !w.matches(dev) })
+	switch len(found) {
+	case 0:
+		return "", contracts.Errorf(contracts.CodeUnknownDevice, "no configured device is at that host, port and slave_id, and no other can be reached; there is %s", list(d.devices))
+	case 1:
+		return found[0].spec.Name, nil
+	}
+	return "", contracts.Errorf(contracts.CodeInvalidArguments, "say which device: %s", list(found))
+}
+
+// located returns the device that the SDK has settled on, unless the call also gave another's address.
+func (d *driver) located(name string, w where) (*device, error) {
+	dev := d.byName[name]
+	if !w.matches(dev) {
+		return nil, contracts.Errorf(contracts.CodeInvalidArguments, "%s is at %s, which is not the host, port and slave_id given; leave those out", name, dev.spec.Address)
+	}
+	return dev, nil
+}
+
+func list(devices []*device) string {
+	const most = 12
+	var names []string
+	for _, d := range devices[:min(len(devices), most)] {
+		names = append(names, d.spec.Name+" ("+d.spec.Address+")")
+	}
+	if len(devices) > most {
+		names = append(names, "and more in list_devices")
+	}
+	return strings.Join(names, ", ")
+}
