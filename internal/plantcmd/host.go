@@ -1,0 +1,177 @@
+package plantcmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/plantbus/plantbus/broker"
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/cli"
+	"github.com/plantbus/plantbus/internal/identity"
+	"github.com/plantbus/plantbus/internal/statedir"
+	"github.com/plantbus/plantbus/sdk/bus"
+)
+
+// Broker is the broker's name, on the command line and in the state folder.
+const Broker = "broker"
+
+// configPathFile is where a running plant leaves the path of its configuration.
+func configPathFile(state statedir.Dir) string { return filepath.Join(string(state), "config-path") }
+
+// Claim makes this process the one that hosts the plant on --state. release
+// also withdraws what [Advertise] has written.
+func Claim(env *cli.Env) (release func(), err error) {
+	unlock, err := statedir.Lock(env.State.Service(Broker))
+	if err != nil {
+		return nil, err
+	}
+	return func() {
+		// Either may be missing, and one left behind only makes a later error less exact.
+		_ = os.Remove(env.State.BusURL())
+		_ = os.Remove(configPathFile(env.State))
+		unlock()
+	}, nil
+}
+
+// Advertise lets other commands on the same --state find the bus and the configuration.
+func Advertise(env *cli.Env) error {
+	config, err := filepath.Abs(env.Config)
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		statedir.WriteFile(configPathFile(env.State), []byte(config+"\n"), 0o644),
+		statedir.WriteFile(env.State.BusURL(), []byte(env.Bus+"\n"), 0o644),
+	)
+}
+
+// UseRunningConfig points env at the configuration of the plant that runs on
+// its state, if one does and this process can see the file.
+func UseRunningConfig(env *cli.Env) {
+	line, err := os.ReadFile(configPathFile(env.State))
+	if err != nil {
+		return
+	}
+	path := strings.TrimSuffix(string(line), "\n")
+	if _, err := os.Stat(path); err == nil {
+		env.Config = path
+	}
+}
+
+// StartBroker runs the broker in group, and returns its URL.
+func StartBroker(group *Group, env *cli.Env, site, address string) (string, error) {
+	b, err := broker.Listen(broker.Options{Address: address, Site: site, RegistryFile: env.State.Registry(), Logger: env.Log.With("service", Broker)})
+	if err != nil {
+		return "", ListenError("--bus-listen", err)
+	}
+	group.Go(Broker, b.Serve)
+	return b.URL(), nil
+}
+
+// ListenError adds, to a failure to open a port, the flag that moves it.
+func ListenError(flag string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w; choose another address with %s HOST:PORT", err, flag)
+}
+
+// MCPURL is where a client on this machine reaches the facade.
+func MCPURL(listener net.Listener) string {
+	address := *listener.Addr().(*net.TCPAddr)
+	if address.IP.IsUnspecified() {
+		address.IP = net.IPv4(127, 0, 0, 1)
+	}
+	return "http://" + address.String() + "/mcp"
+}
+
+// FollowBus is how a service reaches the broker. Without --bus it looks in the
+// state folder at every attempt, since the broker may start later, or move.
+func FollowBus(env *cli.Env, credentials contracts.Credentials) bus.Config {
+	config := bus.Config{URL: env.Bus, Credentials: credentials, RegistryFile: env.State.Registry(), Logger: env.Log.With("service", credentials.Name)}
+	if env.Bus != "" {
+		return config
+	}
+	config.URL = "the address in " + env.State.BusURL()
+	config.Dial = func(ctx context.Context) (net.Conn, error) {
+		text, err := env.BusURL()
+		if err != nil {
+			return nil, err
+		}
+		address, err := url.Parse(text)
+		if err != nil {
+			return nil, err
+		}
+		return new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), "1883")))
+	}
+	return config
+}
+
+// AwaitOnline waits until the services are on the bus, or ctx ends.
+func AwaitOnline(ctx context.Context, env *cli.Env, services []string) error {
+	config, err := env.BusConfig(identity.Viewer)
+	if err != nil {
+		return err
+	}
+	changed := make(chan struct{}, 1)
+	conn, err := bus.New(config)
+	if err != nil {
+		return err
+	}
+	conn.Subscribe(func(bus.Message) { nudge(changed) }, contracts.ChannelPresence, "+")
+	conn.Start()
+	defer conn.Close()
+	for slices.ContainsFunc(services, func(name string) bool { return !conn.Presence(name).Online }) {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// nudge wakes whoever waits on a channel with room for one, and never waits itself.
+func nudge(changed chan<- struct{}) {
+	select {
+	case changed <- struct{}{}:
+	default:
+	}
+}
+
+// Running is what a process that serves says about itself, once.
+type Running struct {
+	Site        string       `json:"site"`
+	MCP         string       `json:"mcp_url,omitzero"`
+	Bus         string       `json:"bus_url,omitzero"`
+	State       statedir.Dir `json:"state,omitzero"`
+	AllowWrites *bool        `json:"allow_writes,omitzero"`
+}
+
+// Print prints r.
+func (r Running) Print(env *cli.Env, format cli.Output) error {
+	if format.JSON {
+		return printLine(env, r)
+	}
+	return env.PrintTable(r.rows())
+}
+
+func (r Running) rows() [][]string {
+	rows := [][]string{{"site", r.Site}, {"mcp", r.MCP}, {"bus", r.Bus}, {"state", string(r.State)}}
+	switch {
+	case r.AllowWrites == nil:
+	case *r.AllowWrites:
+		rows = append(rows, []string{"writes", "allowed, where the policy permits them"})
+	default:
+		rows = append(rows, []string{"writes", "off: only dry runs work. Start with --allow-writes to act."})
+	}
+	return withoutEmpty(rows)
+}
