@@ -12,6 +12,9 @@ linters:
     - unparam
     - usetesting
     - wastedassign
+  settings:
+    misspell:
+      ignore-rules: [mosquitto]
   exclusions:
     # Closing what was only read, and printing, have no failure worth handling.
     presets: [std-error-handling]

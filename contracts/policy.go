@@ -10,10 +10,10 @@ type OrderKind string
 
 // The kinds of order. The first two are the requester's, and the rest a person's.
 const (
-	OrderConfirm OrderKind = "confirm" // Request; answered with an [Outcome]
-	OrderCancel  OrderKind = "cancel"  // Request; answered with an [Outcome]
-	OrderApprove OrderKind = "approve" // Request; answered with an [Outcome]
-	OrderDeny    OrderKind = "deny"    // Request; answered with an [Outcome]
+	OrderConfirm OrderKind = "confirm" // Command; answered with an [Outcome]
+	OrderCancel  OrderKind = "cancel"  // Command; answered with an [Outcome]
+	OrderApprove OrderKind = "approve" // Command; answered with an [Outcome]
+	OrderDeny    OrderKind = "deny"    // Command; answered with an [Outcome]
 	OrderHold    OrderKind = "hold"    // Target and Reason; answered with the [Hold]
 	OrderRelease OrderKind = "release" // Hold; answered with the [Hold]
 	OrderAccept  OrderKind = "accept"  // Reason; accepts a foreign [Checkpoint], and is answered with it
@@ -23,8 +23,10 @@ const (
 type Order struct {
 	Origin
 	Kind OrderKind `json:"kind"`
-	// Request is the digest of the payload of the pending request.
-	Request string `json:"request,omitzero"`
+	// Command names the pending command, and Request is the digest of its
+	// request's payload, so that a decision covers that request and no other.
+	Command CommandQuery `json:"command,omitzero"`
+	Request string       `json:"request,omitzero"`
 	// Target is device/point, a device, or * for the site.
 	Target string `json:"target,omitzero"`
 	// Hold is the id of the hold to release.

@@ -41,9 +41,12 @@ type Point struct {
 	Unit        string   `json:"unit,omitzero"`
 	Description string   `json:"description,omitzero"`
 	Writable    bool     `json:"writable,omitzero"`
+	// Labels are the texts that an enumerated point reads as, and is written with.
+	Labels []string `json:"labels,omitzero"`
 	// Poll overrides the device's.
 	Poll Millis `json:"poll_ms,omitzero"`
-	// Deadband is the largest move that does not count as a change.
+	// Deadband is the largest move that does not count as a change, and how far
+	// the point may be off as another's feedback.
 	Deadband float64 `json:"deadband,omitzero"`
 	// NoReadBack says that reading the point does not show what was written.
 	NoReadBack bool `json:"no_read_back,omitzero"`

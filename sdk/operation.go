@@ -17,7 +17,8 @@ type Operator interface {
 // than by their DeviceArg. Without it, that argument may be left out only where
 // the service has one device.
 type Locator interface {
-	// Locate returns the device that an operation's arguments mean.
+	// Locate returns the device that the arguments mean. If they mean none of this
+	// service's, the error has [contracts.CodeUnknownDevice], and another may be tried.
 	Locate(args json.RawMessage) (device string, err error)
 }
 

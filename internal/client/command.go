@@ -38,7 +38,8 @@ func (c Client) Submit(ctx context.Context, request contracts.Request) (contract
 // connection's own.
 func (c Client) Decide(ctx context.Context, principal string, kind contracts.OrderKind, command Command, reason string) (contracts.Outcome, error) {
 	outcome, err := Order[contracts.Outcome](ctx, c, contracts.Order{
-		Origin: contracts.Origin{Principal: principal}, Kind: kind, Request: command.Digest, Reason: reason,
+		Origin: contracts.Origin{Principal: principal}, Kind: kind, Reason: reason,
+		Command: contracts.CommandQuery{Principal: command.Request.Principal, ID: command.Request.ID}, Request: command.Digest,
 	})
 	if err != nil && isUnanswered(err) {
 		return unanswered(command.Request, err), nil

@@ -29,8 +29,9 @@ type Plant struct {
 	// The policy and the facade are not among them.
 	Services []Service
 
-	root   Node
-	owners map[string]string
+	root    Node
+	drivers []string
+	owners  map[string]string
 }
 
 // Device is a device as configured.
@@ -69,7 +70,7 @@ func New(root Node, drivers ...string) (*Plant, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Plant{root: root, owners: map[string]string{}}
+	p := &Plant{root: root, drivers: drivers, owners: map[string]string{}}
 	problems := []error{p.readSite()}
 	known := append([]string{"site", "name", "timezone", "services", "policy"}, drivers...)
 	for _, section := range sections {
@@ -87,6 +88,9 @@ func New(root Node, drivers ...string) (*Plant, error) {
 
 // File is the path of the configuration file.
 func (p *Plant) File() string { return p.root.file }
+
+// Reload reads the file again.
+func (p *Plant) Reload() (*Plant, error) { return Load(p.File(), p.drivers...) }
 
 // Section returns a top-level section, undecoded.
 func (p *Plant) Section(name string) Node { return p.root.Get(name) }

@@ -1,0 +1,72 @@
+// Package sqlite opens a service's database the one way that all of them use.
+package sqlite
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+
+	_ "modernc.org/sqlite" // registers the driver
+)
+
+// Open opens or creates the database at path, for one writer whose commits are
+// synced to disk. migrations[n] takes the schema from version n to n+1, and
+// must never change once it has been released.
+func Open(path string, migrations []string) (*sql.DB, error) {
+	db, err := open(path, "_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_txlock=immediate")
+	if err != nil {
+		return nil, err
+	}
+	db.SetMaxOpenConns(1)
+	if err := migrate(db, migrations); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), db.Close())
+	}
+	return db, nil
+}
+
+// OpenReader opens an existing database beside its writer, if one is running.
+func OpenReader(path string) (*sql.DB, error) {
+	if _, err := os.Stat(path); err != nil {
+		return nil, err
+	}
+	return open(path, "mode=ro")
+}
+
+func open(path, options string) (*sql.DB, error) {
+	return sql.Open("sqlite", "file:"+url.PathEscape(path)+"?_pragma=busy_timeout(2000)&"+options)
+}
+
+func migrate(db *sql.DB, migrations []string) error {
+	var version int
+	if err := db.QueryRow("PRAGMA user_version").Scan(&version); err != nil {
+		return err
+	}
+	if version > len(migrations) {
+		return fmt.Errorf("a newer plantbus wrote it (format %d), and this build reads up to format %d", version, len(migrations))
+	}
+	for ; version < len(migrations); version++ {
+		err := Transact(db, func(tx *sql.Tx) error {
+			_, err := tx.Exec(fmt.Sprintf("%s; PRAGMA user_version = %d", migrations[version], version+1))
+			return err
+		})
+		if err != nil {
+			return fmt.Errorf("migrate to format %d: %w", version+1, err)
+		}
+	}
+	return nil
+}
+
+// Transact commits all that change does, or none of it.
+func Transact(db *sql.DB, change func(*sql.Tx) error) error {
+	tx, err := db.Begin()
+	if err != nil {
+		return err
+	}
+	if err := change(tx); err != nil {
+		_ = tx.Rollback() // on a full disk SQLite has rolled back already
+		return err
+	}
+	return tx.Commit()
+}

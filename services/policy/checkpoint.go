@@ -1,0 +1,142 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/statedir"
+	"github.com/plantbus/plantbus/sdk/bus"
+	"github.com/plantbus/plantbus/services/policy/internal/journal"
+)
+
+const checkpointInterval = 10 * time.Second
+
+var forkTable = journal.Table[fork]("fork")
+
+// fork tracks checkpoints of the policy's own key that are not in its journal.
+// One means that a second policy runs, or that the journal was cut or restored.
+type fork struct {
+	// Foreign is the newest such checkpoint that nobody has accepted.
+	Foreign *contracts.Checkpoint `json:"foreign,omitzero"`
+	// Accepted is the time of the last one that a person accepted. Older ones are history.
+	Accepted time.Time `json:"accepted,omitzero"`
+}
+
+func (f fork) problem() string {
+	if f.Foreign == nil {
+		return ""
+	}
+	return fmt.Sprintf("record %d, which this policy's key vouched for at %s, is not in its journal: a second policy is running, or the journal was cut or restored. "+
+		"Only safe writes are permitted until a person runs `plantbus audit accept`", f.Foreign.Seq, f.Foreign.Time.Format(time.RFC3339))
+}
+
+func (f fork) alarm() contracts.Alarm {
+	if f.Foreign == nil {
+		return contracts.Alarm{Kind: "journal_diverged", Detail: "a person has accepted the journal"}
+	}
+	return contracts.Alarm{Kind: "journal_diverged", Active: true, Detail: f.problem()}
+}
+
+// checkpointFile holds the latest checkpoint beside the journal. It shows a
+// database that was replaced by mistake; one kept elsewhere shows much more.
+func checkpointFile(dir string) string { return filepath.Join(dir, "checkpoint.json") }
+
+func (p *policy) checkpoint() (contracts.Envelope, int64, error) {
+	p.mu.Lock()
+	head := p.journal.Head()
+	p.mu.Unlock()
+	if head.Seq == 0 {
+		return contracts.Envelope{}, 0, contracts.Errorf(codeJournal, "the journal has no record yet")
+	}
+	signed, err := p.conn.Sign(contracts.Checkpoint{Site: p.conn.Site(), Seq: head.Seq, Hash: head.Hash, Time: p.now()})
+	return signed, head.Seq, err
+}
+
+func (p *policy) publishCheckpoint() {
+	p.checkpointing.Lock()
+	defer p.checkpointing.Unlock()
+	signed, seq, err := p.checkpoint()
+	if err != nil {
+		return
+	}
+	_ = p.conn.Retain(signed.Bytes(), contracts.ChannelEvent, contracts.Policy, contracts.EventCheckpoint) // the next one makes up for it
+	if seq != p.checkpointed && statedir.WriteFile(checkpointFile(p.env.StateDir), append(signed.Bytes(), '\n'), 0o600) == nil {
+		p.checkpointed = seq
+	}
+}
+
+func (p *policy) checkKeptCheckpoint() error {
+	kept, err := os.ReadFile(checkpointFile(p.env.StateDir))
+	if err == nil {
+		p.receiveCheckpoint(bus.Message{Payload: kept})
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// receiveCheckpoint runs on the connection's goroutine, so a retained checkpoint
+// is judged before the policy is announced.
+func (p *policy) receiveCheckpoint(m bus.Message) {
+	met, err := bus.Verify[contracts.Checkpoint](p.conn, contracts.Policy, m.Payload)
+	if err != nil || met.Site != p.conn.Site() {
+		return
+	}
+	if ours, err := p.journal.Holds(met); ours || err != nil {
+		return
+	}
+	p.mu.Lock()
+	known := p.fork.Foreign
+	if !met.Time.After(p.fork.Accepted) || known != nil && !met.Time.After(known.Time) {
+		p.mu.Unlock()
+		return
+	}
+	p.fork.Foreign = &met
+	current := p.fork
+	if known == nil {
+		signed, _ := contracts.ParseEnvelope(m.Payload) // Verify has parsed it
+		change := p.ownRecord("checkpoint", "diverged", journal.Details{Message: current.problem(), Signed: &signed})
+		forkTable.Put(&change, "", current, true)
+		p.commitEventually(change)
+	}
+	p.mu.Unlock()
+	if known == nil {
+		p.log.Error(current.problem())
+		p.announce()
+		p.publishAlarm(current.alarm())
+	}
+}
+
+func (p *policy) acceptFork(o *order) (contracts.Checkpoint, error) {
+	accepted, err := p.recordAcceptance(o)
+	if err == nil {
+		p.announce()
+		p.publishAlarm(fork{}.alarm())
+	}
+	return accepted, err
+}
+
+func (p *policy) recordAcceptance(o *order) (contracts.Checkpoint, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	why, foreign := o.checkPerson(true), p.fork.Foreign
+	if why == nil && foreign == nil {
+		why = contracts.Errorf("not_awaited", "the journal agrees with every checkpoint that the policy has met, so there is nothing to accept")
+	}
+	if why != nil {
+		return contracts.Checkpoint{}, p.refuseOrder(o, why)
+	}
+	next := fork{Accepted: foreign.Time}
+	change := p.orderRecord(o, orderOutcomes[o.Kind], journal.Details{Message: fmt.Sprintf("the checkpoint of record %d with the hash %s", foreign.Seq, foreign.Hash)})
+	forkTable.Put(&change, "", next, true)
+	if err := p.commit(change); err != nil {
+		return contracts.Checkpoint{}, err
+	}
+	p.fork = next
+	return *foreign, nil
+}

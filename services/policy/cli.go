@@ -1,0 +1,229 @@
+package policy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/cli"
+	"github.com/plantbus/plantbus/internal/client"
+)
+
+// Commands are the policy's subcommands.
+type Commands struct {
+	Pending pendingCommand `cmd:"" help:"List the commands that wait for an approval or a confirmation."`
+	Approve approveCommand `cmd:"" help:"Approve a pending command, which is then checked afresh and carried out."`
+	Deny    denyCommand    `cmd:"" help:"Deny a pending command."`
+	Hold    holdCommand    `cmd:"" help:"Refuse commands on a point, a device or the whole site. This is no lockout."`
+	Release releaseCommand `cmd:"" help:"Release a hold."`
+	Holds   holdsCommand   `cmd:"" help:"List the holds in force."`
+	Audit   auditCommands  `cmd:"" help:"Export and verify the audit log."`
+	Policy  struct {
+		Test testCommand `cmd:"" help:"Run a table of cases against the rules, with no plant."`
+	} `cmd:"" help:"Work on the safety rules."`
+}
+
+// person is embedded by the subcommands that a person signs.
+type person struct {
+	As string `required:"" placeholder:"NAME" help:"The person who signs."`
+	cli.Output
+}
+
+// connected runs f on a connection to the running plant.
+func connected(ctx context.Context, env *cli.Env, as string, f func(client.Client) error) error {
+	c, err := env.Connect(ctx, as)
+	if err != nil {
+		return err
+	}
+	defer c.Conn.Close()
+	return f(c)
+}
+
+type pendingCommand struct{ cli.Output }
+
+// pendingEntry is a pending command, with the claims of its verified request.
+type pendingEntry struct {
+	contracts.Outcome
+	Requester  string `json:"requester"`
+	OperatorID string `json:"operator_id"`
+	Reason     string `json:"reason"`
+}
+
+func (cmd *pendingCommand) Run(ctx context.Context, env *cli.Env) error {
+	return connected(ctx, env, "", func(c client.Client) error {
+		commands, err := c.Pending(ctx)
+		if err != nil {
+			return err
+		}
+		entries := []pendingEntry{}
+		var rows [][]string
+		for _, command := range commands {
+			r, o := command.Request, command.Outcome
+			o.Message = "" // addressed to the requester
+			entries = append(entries, pendingEntry{o, r.Principal, r.OperatorID, r.Reason})
+			asked := strings.TrimSpace(fmt.Sprintf("%s %s/%s %s", r.Action, r.Device, r.Point, r.Value))
+			if r.Action != contracts.ActionWrite {
+				asked = fmt.Sprintf("%s on %s with %s", r.Action, r.Device, r.Args)
+			}
+			rows = append(rows, []string{"requester", r.Principal}, []string{"asks to", asked},
+				[]string{"claims", fmt.Sprintf("operator %q, reason %q", r.OperatorID, r.Reason)})
+			rows = append(append(rows, cli.OutcomeRows(o)...), nil)
+		}
+		if cmd.JSON {
+			return env.PrintJSON(map[string][]pendingEntry{"pending": entries})
+		}
+		if rows == nil {
+			return env.PrintTable([][]string{{"Nothing is pending."}})
+		}
+		return env.PrintTable(rows[:len(rows)-1])
+	})
+}
+
+type decision struct {
+	ID     string `arg:"" help:"The command's id, or REQUESTER/ID where two requesters use the same."`
+	Reason string `placeholder:"TEXT" help:"Why, for the requester and the audit log."`
+	person
+}
+
+type (
+	approveCommand struct{ decision }
+	denyCommand    struct{ decision }
+)
+
+func (cmd *approveCommand) Run(ctx context.Context, env *cli.Env) error {
+	outcome, err := cmd.send(ctx, env, contracts.OrderApprove)
+	if err != nil {
+		return err
+	}
+	return env.PrintOutcome(outcome, cmd.Output)
+}
+
+func (cmd *denyCommand) Run(ctx context.Context, env *cli.Env) error {
+	outcome, err := cmd.send(ctx, env, contracts.OrderDeny)
+	if err != nil {
+		return err
+	}
+	printErr := env.PrintOutcome(outcome, cmd.Output)
+	if outcome.Error == codeDenied {
+		return nil // the command has failed, and the denial has worked
+	}
+	return cmp.Or(printErr, fmt.Errorf("the denial came too late: the command is %s", outcome.Status))
+}
+
+func (d *decision) send(ctx context.Context, env *cli.Env, kind contracts.OrderKind) (outcome contracts.Outcome, err error) {
+	err = connected(ctx, env, d.As, func(c client.Client) error {
+		commands, err := c.Pending(ctx)
+		if err != nil {
+			return err
+		}
+		commands = slices.DeleteFunc(commands, func(command client.Command) bool {
+			return d.ID != command.Request.ID && d.ID != command.Request.Principal+"/"+command.Request.ID
+		})
+		switch len(commands) {
+		case 0:
+			return fmt.Errorf("no command with the id %q is pending: it may have been decided, cancelled or expired; see `plantbus pending`", d.ID)
+		case 1:
+			outcome, err = c.Decide(ctx, "", kind, commands[0], d.Reason)
+			return err
+		}
+		return fmt.Errorf("several requesters use the id %s; name one, as in %s/%s", d.ID, commands[0].Request.Principal, d.ID)
+	})
+	return outcome, err
+}
+
+type holdCommand struct {
+	Target string `arg:"" help:"device/point, a device, or '*' for the whole site."`
+	Reason string `required:"" placeholder:"TEXT" help:"Why, for agents and the audit log."`
+	person
+}
+
+func (cmd *holdCommand) Run(ctx context.Context, env *cli.Env) error {
+	return connected(ctx, env, cmd.As, func(c client.Client) error {
+		hold, err := client.Order[contracts.Hold](ctx, c, contracts.Order{Kind: contracts.OrderHold, Target: cmd.Target, Reason: cmd.Reason})
+		if err != nil {
+			return fmt.Errorf("the hold is NOT confirmed: %w", err)
+		}
+		if hold.Warning != "" {
+			fmt.Fprintln(env.Stderr, "warning:", cli.Plain(hold.Warning))
+		}
+		return printHold(env, cmd.Output, "held", hold)
+	})
+}
+
+type releaseCommand struct {
+	Target string `arg:"" help:"The target of the hold, or its id."`
+	Reason string `placeholder:"TEXT" help:"Why, for the audit log."`
+	person
+}
+
+func (cmd *releaseCommand) Run(ctx context.Context, env *cli.Env) error {
+	return connected(ctx, env, cmd.As, func(c client.Client) error {
+		holds, err := c.Holds(ctx)
+		if err != nil {
+			return err
+		}
+		chosen, err := chooseHold(holds, cmd.Target, cmd.As)
+		if err != nil {
+			return err
+		}
+		released, err := client.Order[contracts.Hold](ctx, c, contracts.Order{Kind: contracts.OrderRelease, Hold: chosen.ID, Reason: cmd.Reason})
+		if err != nil {
+			return err
+		}
+		for _, other := range holds {
+			if other.ID != chosen.ID && strings.EqualFold(other.Target, chosen.Target) {
+				fmt.Fprintf(env.Stderr, "%s is still held by %s (id %s)\n", cli.Plain(other.Target), other.By, other.ID)
+			}
+		}
+		return printHold(env, cmd.Output, "released", released)
+	})
+}
+
+// chooseHold lifts one hold, as each person takes off only their own padlock.
+// Among several on a target it takes the person's own, and else wants an id.
+func chooseHold(holds []contracts.Hold, name, person string) (contracts.Hold, error) {
+	named := slices.DeleteFunc(slices.Clone(holds), func(h contracts.Hold) bool { return h.ID != name && !strings.EqualFold(h.Target, name) })
+	own := slices.DeleteFunc(slices.Clone(named), func(h contracts.Hold) bool { return h.By != person })
+	switch {
+	case len(named) == 0:
+		return contracts.Hold{}, fmt.Errorf("there is no hold on %q; see `plantbus holds`", name)
+	case len(named) == 1:
+		return named[0], nil
+	case len(own) == 1:
+		return own[0], nil
+	}
+	return contracts.Hold{}, errors.New("several holds are on that target; name one by its id from `plantbus holds`")
+}
+
+func printHold(env *cli.Env, format cli.Output, verb string, hold contracts.Hold) error {
+	if format.JSON {
+		return env.PrintJSON(hold)
+	}
+	return env.PrintTable([][]string{{verb, hold.Target, "id " + hold.ID}})
+}
+
+type holdsCommand struct{ cli.Output }
+
+func (cmd *holdsCommand) Run(ctx context.Context, env *cli.Env) error {
+	return connected(ctx, env, "", func(c client.Client) error {
+		holds, err := c.Holds(ctx)
+		switch {
+		case err != nil:
+			return err
+		case cmd.JSON:
+			return env.PrintJSON(map[string][]contracts.Hold{"holds": holds})
+		case len(holds) == 0:
+			return env.PrintTable([][]string{{"No hold is in force."}})
+		}
+		rows := [][]string{{"TARGET", "BY", "SINCE", "ID", "REASON"}}
+		for _, h := range holds {
+			rows = append(rows, []string{h.Target, h.By, h.Since.Format(time.RFC3339), h.ID, h.Reason})
+		}
+		return env.PrintTable(rows)
+	})
+}

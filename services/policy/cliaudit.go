@@ -1,0 +1,280 @@
+package policy
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/ed25519"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"iter"
+	"os"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/cli"
+	"github.com/plantbus/plantbus/internal/client"
+	"github.com/plantbus/plantbus/internal/identity"
+	"github.com/plantbus/plantbus/sdk/bus"
+	"github.com/plantbus/plantbus/services/policy/internal/journal"
+)
+
+const (
+	// A record can hold the whole of the rules.
+	longestLine = 64 << 20
+	// A shorter run is over before a bar could be read.
+	progressDelay = 500 * time.Millisecond
+)
+
+type auditCommands struct {
+	Export     exportCommand     `cmd:"" help:"Print the journal as JSON Lines. The plant need not be running."`
+	Verify     verifyCommand     `cmd:"" help:"Check the journal, or an export, for tampering."`
+	Checkpoint checkpointCommand `cmd:"" help:"Print a signed checkpoint of the journal, to keep on another machine."`
+	Accept     acceptCommand     `cmd:"" help:"Accept a journal that disagrees with an earlier checkpoint, as after a restore."`
+}
+
+func openJournal(env *cli.Env) (*journal.Reader, error) {
+	reader, err := journal.OpenReader(env.State.Service(contracts.Policy))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s has no journal: the policy has not run on this --state", env.State)
+	}
+	return reader, err
+}
+
+type exportCommand struct {
+	JSON bool `help:"Has no effect: an export is always JSON Lines."`
+}
+
+func (*exportCommand) Run(ctx context.Context, env *cli.Env) error {
+	reader, err := openJournal(env)
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	out := bufio.NewWriter(env.Stdout)
+	for line, err := range reader.Lines(ctx) {
+		if err == nil {
+			_, err = fmt.Fprintf(out, "%s\n", line)
+		}
+		if err != nil {
+			return errors.Join(err, out.Flush())
+		}
+	}
+	return out.Flush()
+}
+
+type verifyCommand struct {
+	File       string   `arg:"" optional:"" help:"An export, or - for standard input. By default, the journal in --state."`
+	Checkpoint []string `sep:"none" placeholder:"FILE" help:"Checkpoints kept elsewhere, one a line. Only these can show that the end was cut off."`
+	PolicyKey  string   `placeholder:"BASE64" help:"The policy's public key. By default, the one in the registry of --state."`
+	cli.Output
+}
+
+// verification is what verify prints as JSON.
+type verification struct {
+	Intact  bool  `json:"intact"`
+	Records int64 `json:"records,omitzero"`
+	// CheckpointSeq is the last record that a checkpoint covers.
+	CheckpointSeq  int64  `json:"checkpoint_seq"`
+	FirstBadRecord int64  `json:"first_bad_record,omitzero"`
+	Message        string `json:"message"`
+}
+
+func (cmd *verifyCommand) Run(ctx context.Context, env *cli.Env) error {
+	key, err := cmd.key(env)
+	if err != nil {
+		return err
+	}
+	checkpoints, err := cmd.checkpoints(env, key)
+	if err != nil {
+		return err
+	}
+	head, err := cmd.verify(ctx, env, key, checkpoints)
+	result := verification{Intact: err == nil, Records: head.Seq}
+	for _, c := range checkpoints {
+		result.CheckpointSeq = max(result.CheckpointSeq, c.Seq)
+	}
+	switch tampering, tampered := errors.AsType[*journal.Tampering](err); {
+	case tampered:
+		result.FirstBadRecord, result.Message = tampering.Seq, tampering.Error()
+	case err != nil:
+		return err
+	case result.CheckpointSeq == 0:
+		result.Message = fmt.Sprintf("%d records are intact. Without a --checkpoint, records cut off the end would not show.", head.Seq)
+	default:
+		result.Message = fmt.Sprintf("%d records are intact, and a checkpoint shows that none is missing up to record %d.", head.Seq, result.CheckpointSeq)
+	}
+	if cmd.JSON {
+		return errors.Join(err, env.PrintJSON(result))
+	}
+	if err == nil {
+		_, err = fmt.Fprintln(env.Stdout, result.Message)
+	}
+	return err
+}
+
+func (cmd *verifyCommand) key(env *cli.Env) (ed25519.PublicKey, error) {
+	if cmd.PolicyKey == "" {
+		registry, err := identity.OpenRegistry(env.State.Registry()).Current()
+		key := registry.Principals[contracts.Policy].PublicKey
+		if len(key) != ed25519.PublicKeySize {
+			return nil, errors.Join(errors.New("the policy's public key is needed: give --policy-key, or the plant's --state"), err)
+		}
+		return key, nil
+	}
+	key, err := base64.StdEncoding.DecodeString(cmd.PolicyKey)
+	if err != nil || len(key) != ed25519.PublicKeySize {
+		return nil, errors.New("--policy-key is not an Ed25519 public key in base64, as the registry has it under principals.policy.public_key")
+	}
+	return key, nil
+}
+
+// checkpoints reads those given and, for the journal itself, the one beside it.
+func (cmd *verifyCommand) checkpoints(env *cli.Env, key ed25519.PublicKey) (all []contracts.Checkpoint, err error) {
+	paths, beside := cmd.Checkpoint, checkpointFile(env.State.Service(contracts.Policy))
+	if _, err := os.Stat(beside); err == nil && cmd.File == "" {
+		paths = append(paths, beside)
+	}
+	for _, path := range paths {
+		found, err := readCheckpoints(path, key)
+		if err != nil {
+			return nil, fmt.Errorf("the checkpoints in %s: %w", path, err)
+		}
+		all = append(all, found...)
+	}
+	return all, nil
+}
+
+func readCheckpoints(path string, key ed25519.PublicKey) (all []contracts.Checkpoint, err error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	for line, err := range lines(file) {
+		var signed contracts.Envelope
+		var checkpoint contracts.Checkpoint
+		if err == nil {
+			signed, err = contracts.ParseEnvelope(line)
+		}
+		if err == nil {
+			checkpoint, err = contracts.Open[contracts.Checkpoint](signed, key)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("number %d: %w", len(all)+1, err)
+		}
+		all = append(all, checkpoint)
+	}
+	if all == nil {
+		return nil, errors.New("there are none")
+	}
+	return all, nil
+}
+
+func (cmd *verifyCommand) verify(ctx context.Context, env *cli.Env, key ed25519.PublicKey, checkpoints []contracts.Checkpoint) (journal.Head, error) {
+	if cmd.File == "" {
+		reader, err := openJournal(env)
+		if err != nil {
+			return journal.Head{}, err
+		}
+		defer reader.Close()
+		total, err := reader.Length()
+		if err != nil {
+			return journal.Head{}, err
+		}
+		return journal.Verify(withProgress(ctx, env.Stderr, reader.Lines(ctx), total, func([]byte) int { return 1 }), key, checkpoints)
+	}
+	file, total := os.Stdin, int64(0)
+	if cmd.File != "-" {
+		var err error
+		if file, err = os.Open(cmd.File); err != nil {
+			return journal.Head{}, err
+		}
+		defer file.Close()
+	}
+	if info, err := file.Stat(); err == nil {
+		total = info.Size()
+	}
+	return journal.Verify(withProgress(ctx, env.Stderr, lines(file), total, func(line []byte) int { return len(line) + 1 }), key, checkpoints)
+}
+
+// lines skips what an editor or a shell may add to an export: a byte order
+// mark, carriage returns, and blank lines.
+func lines(r io.Reader) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		scanner := bufio.NewScanner(r)
+		scanner.Buffer(make([]byte, 64<<10), longestLine)
+		for scanner.Scan() {
+			line := bytes.TrimSpace(bytes.TrimPrefix(scanner.Bytes(), []byte("\uFEFF")))
+			if bytes.IndexByte(line, 0) >= 0 {
+				yield(nil, errors.New("the file is not UTF-8 text; PowerShell's > writes UTF-16, so save it again as UTF-8"))
+				return
+			}
+			if len(line) > 0 && !yield(line, nil) {
+				return
+			}
+		}
+		if err := scanner.Err(); err != nil {
+			yield(nil, err)
+		}
+	}
+}
+
+// withProgress draws a bar once the lines have taken a while. A total of zero is one that is not known.
+func withProgress(ctx context.Context, out io.Writer, all iter.Seq2[[]byte, error], total int64, weight func([]byte) int) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		var bar *progressbar.ProgressBar
+		var done int64
+		began := time.Now()
+		for line, err := range all {
+			if done += int64(weight(line)); bar == nil && total > 0 && time.Since(began) > progressDelay {
+				bar = progressbar.NewOptions64(total, progressbar.OptionSetWriter(out), progressbar.OptionSetDescription("verifying"), progressbar.OptionThrottle(progressDelay/5))
+				defer fmt.Fprintln(out)
+			}
+			if bar != nil {
+				_ = bar.Set64(min(done, total)) // a bar that cannot be drawn stops nothing
+			}
+			if !yield(line, errors.Join(err, ctx.Err())) {
+				return
+			}
+		}
+	}
+}
+
+type checkpointCommand struct {
+	JSON bool `help:"Has no effect: a checkpoint is always one line of JSON."`
+}
+
+func (*checkpointCommand) Run(ctx context.Context, env *cli.Env) error {
+	return connected(ctx, env, "", func(c client.Client) error {
+		signed, err := bus.AskSigned[contracts.Envelope](ctx, c.Conn, contracts.Policy, contracts.OpCheckpoint, nil)
+		if err == nil {
+			_, err = fmt.Fprintf(env.Stdout, "%s\n", signed.Bytes())
+		}
+		return err
+	})
+}
+
+type acceptCommand struct {
+	Reason string `required:"" placeholder:"TEXT" help:"What happened to the journal, for the audit log."`
+	person
+}
+
+func (cmd *acceptCommand) Run(ctx context.Context, env *cli.Env) error {
+	return connected(ctx, env, cmd.As, func(c client.Client) error {
+		accepted, err := client.Order[contracts.Checkpoint](ctx, c, contracts.Order{Kind: contracts.OrderAccept, Reason: cmd.Reason})
+		switch {
+		case err != nil:
+		case cmd.JSON:
+			err = env.PrintJSON(accepted)
+		default:
+			_, err = fmt.Fprintf(env.Stdout, "Accepted that record %d of %s is not in this journal. Commands are permitted again.\n", accepted.Seq, accepted.Time.Format(time.RFC3339))
+		}
+		return err
+	})
+}

@@ -1,0 +1,148 @@
+package policy
+
+import (
+	"encoding/json"
+	"strings"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/services/policy/internal/journal"
+)
+
+// commandKey is principal/id.
+type commandKey string
+
+func keyOf(principal, id string) commandKey { return commandKey(principal + "/" + id) }
+
+var commandTable = journal.Table[*command]("command")
+
+// command is a request and what has become of it. The exported fields are
+// stored. Once it is in policy.live, they are guarded by policy.mu.
+type command struct {
+	Signed contracts.Envelope `json:"request"`
+	// Outcome has no status while the command is first being decided.
+	Outcome   contracts.Outcome `json:"outcome"`
+	Confirmed bool              `json:"confirmed,omitzero"`
+	// PendingSince lets a restart notice a clock that was set back.
+	PendingSince time.Time `json:"pending_since,omitzero"`
+	// Permit is set for as long as a result may come.
+	Permit *permit `json:"permit,omitzero"`
+
+	request contracts.Request
+	// after is the number of the request's mark.
+	after uint64
+	// expires is Outcome.ExpiresAt on the monotonic clock.
+	expires time.Time
+}
+
+func newCommand(signed contracts.Envelope, request contracts.Request) *command {
+	c := &command{Signed: signed, request: request, Outcome: contracts.Outcome{
+		CommandID: request.ID, Device: request.Device, Point: request.Point, Value: request.Value, For: request.For,
+		Warnings: []string{}, Checks: []contracts.Check{},
+	}}
+	if request.Action != contracts.ActionWrite {
+		c.Outcome.Action = request.Action
+	}
+	return c
+}
+
+// decode restores a stored command's request, which was verified when it came.
+func (c *command) decode() (err error) {
+	c.request, err = contracts.Peek[contracts.Request](c.Signed)
+	return err
+}
+
+func (c *command) key() commandKey { return keyOf(c.request.Principal, c.request.ID) }
+
+func (c *command) digest() string { return contracts.Digest(c.Signed.Payload) }
+
+func (c *command) target() string { return c.Outcome.Device + "/" + c.Outcome.Point + c.Outcome.Action }
+
+func (c *command) isPending() bool { return c.Outcome.Status == contracts.StatusPending }
+
+// isUndecided reports whether the command can still be permitted.
+func (c *command) isUndecided() bool { return c.Outcome.Status == "" || c.isPending() }
+
+// asksTheSame reports whether other is this request, sent again.
+func (c *command) asksTheSame(other contracts.Request) bool {
+	other.Time, other.After = c.request.Time, c.request.After
+	a, aErr := json.Marshal(c.request)
+	b, bErr := json.Marshal(other)
+	return aErr == nil && bErr == nil && string(a) == string(b)
+}
+
+// scopes are the targets of the holds that would cover the command. Letter case
+// is ignored, which can only make a hold cover more.
+func (c *command) scopes() []string {
+	return []string{wholeSite, strings.ToLower(c.Outcome.Device), strings.ToLower(c.target())}
+}
+
+// refused returns the outcome with a status that means it was never permitted.
+func refused(o contracts.Outcome, status contracts.Status, why *contracts.Error) contracts.Outcome {
+	o.Status, o.Error, o.Message = status, why.Code, why.Message
+	o.Needs, o.ExpiresAt = "", time.Time{}
+	if status == contracts.StatusCancelled {
+		o.Error = ""
+	}
+	return o
+}
+
+// update is a change to a command that takes effect once it is on disk.
+type update struct {
+	command *command
+	next    command
+	change  journal.Change
+}
+
+// moveTo prepares a command's move to another outcome, with its record. edit may
+// add to both before they are encoded.
+func (p *policy) moveTo(c *command, o contracts.Outcome, edit func(*command, *journal.Record)) update {
+	u := update{command: c, next: *c}
+	u.next.Outcome = o
+	record := journal.Record{
+		Time: p.now(), Actor: c.request.Principal, Action: c.request.Action, Target: u.next.target(), Outcome: string(o.Status),
+		Details: journal.Details{
+			CommandID: o.CommandID, OperatorID: c.request.OperatorID, Reason: c.request.Reason, Summary: o.Summary,
+			Before: o.Before, Value: o.Value, ReadBack: o.ReadBack, For: o.For, Needs: o.Needs,
+			ApprovedBy: o.ApprovedBy, Data: o.Data, Error: o.Error, Message: o.Message,
+		},
+	}
+	if c.Outcome.Status == "" {
+		record.Details.Signed = &c.Signed
+	}
+	if edit != nil {
+		edit(&u.next, &record)
+	}
+	u.change.Records = append(u.change.Records, record)
+	commandTable.Put(&u.change, string(c.key()), &u.next, u.next.isLive())
+	return u
+}
+
+func (c *command) isLive() bool { return c.isPending() || c.Permit != nil }
+
+// apply is called with p.mu held. While there is a backlog a finished command
+// stays in memory, because the journal does not know how it ended.
+func (p *policy) apply(u update) {
+	c := u.command
+	c.Outcome, c.Confirmed, c.PendingSince, c.Permit, c.expires = u.next.Outcome, u.next.Confirmed, u.next.PendingSince, u.next.Permit, u.next.expires
+	if c.isLive() || len(p.backlog) > 0 {
+		p.live[c.key()] = c
+	} else {
+		delete(p.live, c.key())
+	}
+}
+
+// find returns a recorded command, or nil. It is called with p.mu held.
+func (p *policy) find(key commandKey) (*command, error) {
+	if c := p.live[key]; c != nil {
+		return c, nil
+	}
+	c, found, err := commandTable.Get(p.journal, string(key))
+	if err == nil && found {
+		err = c.decode()
+	}
+	if err != nil {
+		return nil, contracts.Errorf(codeJournal, "the journal cannot be read, so nothing is known of this command: %v", err)
+	}
+	return c, nil
+}

@@ -1,0 +1,164 @@
+package policy
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/sdk/bus"
+	"github.com/plantbus/plantbus/services/policy/internal/journal"
+	"github.com/plantbus/plantbus/services/policy/internal/rules"
+)
+
+const (
+	evidenceTimeout = 10 * time.Second
+	// A warning cannot refuse a command, so it must not hold one up for long; least of all a stop.
+	warningTimeout     = 2 * time.Second
+	stopWarningTimeout = 250 * time.Millisecond
+	// A reading that has waited this long for a slower device is taken again.
+	refreshAfter = 200 * time.Millisecond
+)
+
+var unsettledTable = journal.Table[contracts.Millis]("unsettled")
+
+// reading is a signed reading, and the earliest time at which it can have been made.
+type reading struct {
+	rules.Evidence
+	made, received time.Time
+}
+
+func (r reading) now() rules.Evidence {
+	r.Age = time.Since(r.made)
+	return r.Evidence
+}
+
+// source is one query for evidence. Warnings have their own, so that a point
+// which only a warning names cannot spoil the rest.
+type source struct {
+	device  string
+	timeout time.Duration
+}
+
+// gather reads what the rules need, from all devices at once.
+func (p *policy) gather(a *attempt, matching rules.Matching, safe bool) {
+	needed, advisory := matching.Inputs()
+	patience := warningTimeout
+	if safe {
+		needed, patience = nil, stopWarningTimeout
+	} else if matching.NeedsBefore(&a.facts) {
+		needed = append(needed, a.facts.Target())
+	}
+	sources := map[source][]string{}
+	for _, input := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(needed, advisory)))) {
+		device, point, _ := strings.Cut(input, "/")
+		from := source{device, patience}
+		if slices.Contains(needed, input) {
+			from.timeout = evidenceTimeout
+		}
+		sources[from] = append(sources[from], point)
+	}
+	a.readings = map[string]reading{}
+	p.readAll(sources, a.readings)
+	maps.DeleteFunc(sources, func(from source, points []string) bool {
+		r := a.readings[from.device+"/"+points[0]]
+		return safe || r.Fault != nil || r.MinInterval > 0 || time.Since(r.received) < refreshAfter
+	})
+	p.readAll(sources, a.readings)
+}
+
+func (p *policy) readAll(sources map[source][]string, into map[string]reading) {
+	var mu sync.Mutex
+	var reading sync.WaitGroup
+	for from, points := range sources {
+		reading.Go(func() {
+			readings := p.read(from, points)
+			mu.Lock()
+			defer mu.Unlock()
+			for i, point := range points {
+				into[from.device+"/"+point] = readings[i]
+			}
+		})
+	}
+	reading.Wait()
+}
+
+// read asks for a read that begins now, signed and bound to this query.
+func (p *policy) read(from source, points []string) []reading {
+	readings := make([]reading, len(points))
+	p.mu.Lock()
+	for i, point := range points {
+		readings[i].Unsettled = time.Now().Before(p.unsettled[from.device+"/"+point])
+	}
+	p.mu.Unlock()
+	ctx, cancel := context.WithTimeout(p.ctx, from.timeout)
+	defer cancel()
+	var page contracts.ReadPage
+	asked := time.Now()
+	service, err := p.env.Plant.Owner(from.device)
+	if err == nil {
+		query := contracts.ReadQuery{Device: from.device, Points: points, MaxAge: new(contracts.Millis)}
+		page, err = bus.AskSigned[contracts.ReadPage](ctx, p.conn, service, contracts.OpRead, query)
+	}
+	if err == nil && len(page.Readings) != len(points) {
+		err = contracts.Errorf(contracts.CodeBadReading, "%s answered with %d readings for %d points", service, len(page.Readings), len(points))
+	}
+	for i := range readings {
+		r := &readings[i]
+		r.made, r.received, r.MinInterval = asked, time.Now(), page.MinInterval.Duration()
+		if err != nil {
+			r.Fault = contracts.AsError(err, contracts.CodeBadReading)
+			continue
+		}
+		// The broker may have sat on the answer, so the age that it states is only a minimum.
+		got := page.Readings[i]
+		r.made = asked.Add(min(0, r.received.Sub(asked)-got.Age.Duration()))
+		if got.Quality == contracts.QualityGood {
+			r.Value = got.Value
+		} else {
+			r.Fault = contracts.Errorf(got.Quality, "%s", strings.TrimSuffix(got.Quality+": "+got.Detail, ": "))
+		}
+	}
+	return readings
+}
+
+// evidence is what the decision was made on, for its record.
+func (a *attempt) evidence() []journal.Evidence {
+	var list []journal.Evidence
+	for _, point := range slices.Sorted(maps.Keys(a.facts.Evidence)) {
+		e := a.facts.Evidence[point]
+		entry := journal.Evidence{Point: point, Value: e.Value, Age: contracts.Millis(e.Age)}
+		if e.Fault != nil {
+			entry.Fault = e.Fault.Code
+		} else if e.Unsettled {
+			entry.Fault = "unsettled"
+		}
+		list = append(list, entry)
+	}
+	return list
+}
+
+// unsettle makes points faulty inputs for a time. That is stored, so a restart
+// starts the time again and never cuts it short. It is called with p.mu held.
+func (p *policy) unsettle(change *journal.Change, points []string, settle contracts.Millis) {
+	for _, point := range points {
+		p.unsettled[point] = time.Now().Add(settle.Duration())
+		unsettledTable.Put(change, point, settle, true)
+	}
+}
+
+func (p *policy) forgetSettled() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for point, until := range p.unsettled {
+		if time.Now().After(until) {
+			var change journal.Change
+			unsettledTable.Delete(&change, point)
+			delete(p.unsettled, point)
+			p.commitEventually(change)
+		}
+	}
+}

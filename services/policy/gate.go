@@ -1,0 +1,126 @@
+package policy
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"log/slog"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/plantbus/plantbus/services/policy/internal/rules"
+)
+
+const (
+	mostSpent = 200_000
+	// A larger message counts as several, since the limit is there to protect the disk.
+	bytesPerToken = 4096
+)
+
+// gate decides, without the journal, whether a message may start anything.
+//
+// A refusal must stay true, or a broker could replay the message and have it
+// carried out after its sender was told otherwise. So each message that is
+// refused without a record is remembered here, and every message carries a mark
+// that only this gate can have issued: what it cannot remember, it refuses.
+type gate struct {
+	mu       sync.Mutex
+	key      []byte
+	sequence uint64
+	spent    map[string]bool // digests of payloads
+	limiters map[allowance]*rate.Limiter
+
+	failures       int
+	failureReplies *rate.Limiter
+}
+
+// allowance is one of a principal's rate limits. They are separate so that
+// neither dry runs nor a flood of starts can use up the means to stop.
+type allowance struct{ principal, purpose string }
+
+func newGate() *gate {
+	return &gate{
+		key: []byte(rand.Text()), spent: map[string]bool{},
+		limiters: map[allowance]*rate.Limiter{}, failureReplies: rate.NewLimiter(20, 100),
+	}
+}
+
+func (g *gate) mark() string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.sign(strconv.FormatUint(g.sequence, 10))
+}
+
+func (g *gate) sign(sequence string) string {
+	mac := hmac.New(sha256.New, g.key)
+	mac.Write([]byte(sequence))
+	return sequence + "-" + hex.EncodeToString(mac.Sum(nil)[:16])
+}
+
+// advance starts a new mark, and returns its number.
+func (g *gate) advance() uint64 {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.sequence++
+	return g.sequence
+}
+
+// open returns the number of a mark that this gate issued.
+func (g *gate) open(mark string) (sequence uint64, ok bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	number, _, _ := strings.Cut(mark, "-")
+	sequence, err := strconv.ParseUint(number, 10, 64)
+	return sequence, err == nil && hmac.Equal([]byte(mark), []byte(g.sign(number)))
+}
+
+func (g *gate) isSpent(digest string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.spent[digest]
+}
+
+// spend remembers a message. When its memory is full the gate voids every mark
+// instead, and reports that a new one must be announced.
+func (g *gate) spend(digest string) (newMark bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if newMark = len(g.spent) >= mostSpent; newMark {
+		g.key, g.spent = []byte(rand.Text()), map[string]bool{}
+	}
+	g.spent[digest] = true
+	return newMark
+}
+
+func (g *gate) allow(who allowance, limit rules.RateLimit, size int) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	limiter := g.limiters[who]
+	if limiter == nil || limiter.Limit() != rate.Limit(limit.PerSecond) || limiter.Burst() != limit.Burst {
+		limiter = rate.NewLimiter(rate.Limit(limit.PerSecond), limit.Burst)
+		g.limiters[who] = limiter
+	}
+	return limiter.AllowN(time.Now(), min(1+size/bytesPerToken, limit.Burst))
+}
+
+// countFailure counts a message that failed authentication, and reports whether to answer it.
+func (g *gate) countFailure() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.failures++
+	return g.failureReplies.Allow()
+}
+
+func (g *gate) logFailures(log *slog.Logger) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.failures > 0 {
+		log.Warn("messages failed authentication, and were not journaled", "count", g.failures)
+		g.failures = 0
+	}
+}

@@ -1,0 +1,111 @@
+package journal
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"iter"
+	"math"
+	"strings"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/sqlite"
+)
+
+const (
+	defaultPage  = 50
+	largestPage  = 500
+	maxPageBytes = 1 << 20
+)
+
+// Reader reads a journal without holding up its writer.
+type Reader struct{ db *sql.DB }
+
+// OpenReader opens the journal in a policy's state folder.
+func OpenReader(dir string) (*Reader, error) {
+	db, err := sqlite.OpenReader(File(dir))
+	if err != nil {
+		return nil, err
+	}
+	db.SetMaxOpenConns(4)
+	return &Reader{db}, nil
+}
+
+// Close closes the reader.
+func (r *Reader) Close() error { return r.db.Close() }
+
+// Length is the number of the last record.
+func (r *Reader) Length() (n int64, err error) {
+	err = r.db.QueryRow("SELECT coalesce(max(seq), 0) FROM records").Scan(&n)
+	return n, err
+}
+
+// Holds reports whether the checkpoint's record is in the journal.
+func (r *Reader) Holds(c contracts.Checkpoint) (bool, error) {
+	var line []byte
+	err := r.db.QueryRow("SELECT line FROM records WHERE seq = ?", c.Seq).Scan(&line)
+	if errors.Is(err, sql.ErrNoRows) {
+		return false, nil
+	}
+	return contracts.Digest(line) == c.Hash, err
+}
+
+// Lines yields every record in order. A line is valid until the next.
+func (r *Reader) Lines(ctx context.Context) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		rows, err := r.db.QueryContext(ctx, "SELECT line FROM records ORDER BY seq")
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		defer rows.Close()
+		var line sql.RawBytes
+		for rows.Next() {
+			if err := rows.Scan(&line); !yield(line, err) {
+				return
+			}
+		}
+		if err := rows.Err(); err != nil {
+			yield(nil, err)
+		}
+	}
+}
+
+// Page returns the newest records that match.
+func (r *Reader) Page(ctx context.Context, q contracts.AuditQuery) (contracts.AuditPage, error) {
+	page := contracts.AuditPage{Records: []json.RawMessage{}}
+	where, args := "seq < ?", []any{cmp.Or(q.Before, math.MaxInt64)}
+	filter := func(column, value string, given bool) {
+		if given {
+			where, args = where+" AND "+column+" = ?", append(args, value)
+		}
+	}
+	device, _, onePoint := strings.Cut(q.Target, "/")
+	filter("actor", q.Actor, q.Actor != "")
+	filter("device", device, q.Target != "")
+	filter("target", q.Target, onePoint)
+	rows, err := r.db.QueryContext(ctx, "SELECT seq, latest_us, line FROM records WHERE "+where+" ORDER BY seq DESC", args...)
+	if err != nil {
+		return page, err
+	}
+	defer rows.Close()
+	limit, size := min(cmp.Or(max(q.Limit, 0), defaultPage), largestPage), 0
+	for rows.Next() {
+		var seq, latest int64
+		var line []byte
+		if err := rows.Scan(&seq, &latest, &line); err != nil {
+			return page, err
+		}
+		if latest < q.Since.UnixMicro() {
+			break
+		}
+		if len(page.Records) == limit || size > maxPageBytes {
+			page.Next = seq + 1
+			break
+		}
+		page.Records, size = append(page.Records, line), size+len(line)
+	}
+	return page, rows.Err()
+}

@@ -1,0 +1,125 @@
+// Package journal is the policy's audit log, and the state that must change
+// together with it.
+//
+// A record is one line of JSON. It holds the digest of the whole line before
+// it, and ends with the policy's signature over everything ahead of that.
+package journal
+
+import (
+	"crypto/ed25519"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+)
+
+const (
+	recordType = "application/vnd.plantbus.record.v1+json"
+
+	prevKey = `,"prev":"`
+	sigKey  = `,"sig":"`
+	// The lengths of the two last fields, which are fixed.
+	prevLength = len(prevKey) + 64 + len(`"`)
+	sigLength  = len(sigKey) + 88 + len(`"}`)
+)
+
+// Record is something that happened.
+type Record struct {
+	Time    time.Time
+	Actor   string
+	Action  string
+	Target  string
+	Outcome string
+	Details Details
+}
+
+// Details are the facts of a record. Which are set depends on its action.
+type Details struct {
+	CommandID string `json:"command_id,omitzero"`
+	// Requester is set where the actor acts on another's command.
+	Requester  string            `json:"requester,omitzero"`
+	OperatorID string            `json:"operator_id,omitzero"`
+	Reason     string            `json:"reason,omitzero"`
+	Summary    string            `json:"summary,omitzero"`
+	Before     contracts.Value   `json:"before,omitzero"`
+	Value      contracts.Value   `json:"value,omitzero"`
+	ReadBack   contracts.Value   `json:"read_back,omitzero"`
+	For        contracts.Millis  `json:"for_ms,omitzero"`
+	Safe       bool              `json:"safe_write,omitzero"`
+	Needs      string            `json:"needs,omitzero"`
+	ApprovedBy string            `json:"approved_by,omitzero"`
+	Checks     []contracts.Check `json:"checks,omitzero"`
+	Warnings   []string          `json:"warnings,omitzero"`
+	Evidence   []Evidence        `json:"evidence,omitzero"`
+	Data       json.RawMessage   `json:"data,omitzero"`
+	Error      string            `json:"error,omitzero"`
+	Message    string            `json:"message,omitzero"`
+	Late       bool              `json:"late,omitzero"`
+	Hold       string            `json:"hold,omitzero"`
+
+	Version     string `json:"version,omitzero"`
+	AllowWrites *bool  `json:"allow_writes,omitzero"`
+	RulesDigest string `json:"rules_digest,omitzero"`
+	// Rules are the rules themselves, where they differ from those last recorded.
+	Rules json.RawMessage `json:"rules,omitzero"`
+
+	// Signed is the message that the record rests on, as its sender signed it.
+	Signed *contracts.Envelope `json:"signed,omitzero"`
+}
+
+// Evidence is a reading that a decision was made on.
+type Evidence struct {
+	Point string           `json:"point"`
+	Value contracts.Value  `json:"value"`
+	Fault string           `json:"fault,omitzero"`
+	Age   contracts.Millis `json:"age_ms"`
+}
+
+// Head is the end of a chain. The zero Head is that of an empty one.
+type Head struct {
+	Seq  int64
+	Hash string
+}
+
+func (h Head) hash() string {
+	if h.Seq == 0 {
+		return strings.Repeat("0", 64)
+	}
+	return h.Hash
+}
+
+// seal returns the line of the record that follows h, and the new head.
+func (h Head) seal(r Record, site string, key ed25519.PrivateKey) ([]byte, Head, error) {
+	body, err := json.Marshal(struct {
+		Seq     int64       `json:"seq"`
+		TS      json.Number `json:"ts"`
+		Site    string      `json:"site"`
+		Actor   string      `json:"actor"`
+		Action  string      `json:"action"`
+		Target  string      `json:"target"`
+		Outcome string      `json:"outcome"`
+		Details Details     `json:"details"`
+		Prev    string      `json:"prev"`
+	}{
+		h.Seq + 1, json.Number(fmt.Sprintf("%d.%06d", r.Time.Unix(), r.Time.Nanosecond()/1000)),
+		site, r.Actor, r.Action, r.Target, r.Outcome, r.Details, h.hash(),
+	})
+	if err != nil {
+		return nil, h, err
+	}
+	body = body[:len(body)-len("}")]
+	sig := ed25519.Sign(key, contracts.SigningBytes(recordType, body))
+	line := append(base64.StdEncoding.AppendEncode(append(body, sigKey...), sig), `"}`...)
+	return line, Head{h.Seq + 1, contracts.Digest(line)}, nil
+}
+
+func isSigned(line []byte, key ed25519.PublicKey) bool {
+	body, tail := line[:len(line)-sigLength], string(line[len(line)-sigLength:])
+	encoded, hasKey := strings.CutPrefix(tail, sigKey)
+	encoded, hasEnd := strings.CutSuffix(encoded, `"}`)
+	sig, err := base64.StdEncoding.Strict().DecodeString(encoded)
+	return hasKey && hasEnd && err == nil && ed25519.Verify(key, contracts.SigningBytes(recordType, body), sig)
+}

@@ -1,0 +1,110 @@
+package journal
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/ed25519"
+	"fmt"
+	"iter"
+	"sort"
+	"strconv"
+
+	"github.com/plantbus/plantbus/contracts"
+)
+
+// One good signature vouches for the whole chain before it, so only the last
+// line of each window is verified. The window is kept to find the first bad one.
+const windowBytes = 1 << 20
+
+// Tampering is the first record that is not as the policy wrote it.
+type Tampering struct {
+	Seq   int64
+	Cause string
+}
+
+func (t *Tampering) Error() string { return fmt.Sprintf("record %d %s", t.Seq, t.Cause) }
+
+// Verify checks lines as a whole journal signed by key, in constant memory, and
+// returns its head. A journal that was cut short shows only against a
+// checkpoint from beyond the cut. The checkpoints must have been verified.
+func Verify(lines iter.Seq2[[]byte, error], key ed25519.PublicKey, checkpoints []contracts.Checkpoint) (Head, error) {
+	v := verifier{key: key}
+	for line, err := range lines {
+		if err != nil {
+			return Head{}, err
+		}
+		if broken := v.add(line, checkpoints); broken != nil {
+			// An edited record shows first as a break after it.
+			return Head{}, cmp.Or(v.checkWindow(), broken)
+		}
+		if len(v.window) >= windowBytes {
+			if forged := v.checkWindow(); forged != nil {
+				return Head{}, forged
+			}
+		}
+	}
+	if forged := v.checkWindow(); forged != nil {
+		return Head{}, forged
+	}
+	for _, c := range checkpoints {
+		if c.Seq > v.head.Seq {
+			return Head{}, &Tampering{v.head.Seq + 1, fmt.Sprintf("is missing: the log was cut off, since a checkpoint covers %d records", c.Seq)}
+		}
+	}
+	if v.head.Seq == 0 {
+		return Head{}, &Tampering{1, "is missing: the log is empty, and a policy records its start"}
+	}
+	return v.head, nil
+}
+
+type verifier struct {
+	key  ed25519.PublicKey
+	head Head
+	// window holds the lines since the last verified signature; ends, where each ends.
+	window []byte
+	ends   []int
+}
+
+func (v *verifier) add(line []byte, checkpoints []contracts.Checkpoint) *Tampering {
+	want := v.head.Seq + 1
+	number, hasSeq := bytes.CutPrefix(line, []byte(`{"seq":`))
+	number, _, _ = bytes.Cut(number, []byte(","))
+	seq, err := strconv.ParseInt(string(number), 10, 64)
+	if !hasSeq || err != nil || len(line) < prevLength+sigLength {
+		return &Tampering{want, "is not a record as the policy writes them: it was edited or reformatted"}
+	}
+	if seq != want {
+		return &Tampering{want, fmt.Sprintf("is missing or out of order: record %d stands in its place", seq)}
+	}
+	v.window = append(v.window, line...)
+	v.ends = append(v.ends, len(v.window))
+	prev := line[len(line)-sigLength-prevLength : len(line)-sigLength]
+	if string(prev) != prevKey+v.head.hash()+`"` {
+		// The chain ends ahead of this line, so its signature vouches for nothing.
+		v.ends = v.ends[:len(v.ends)-1]
+		return &Tampering{want, "does not follow from the record before it: it was edited, or comes from another log"}
+	}
+	v.head = Head{seq, contracts.Digest(line)}
+	for _, c := range checkpoints {
+		if c.Seq == seq && c.Hash != v.head.Hash {
+			return &Tampering{seq, "is not the one in the checkpoint: the log was replaced from here or earlier, by a restored backup or with the policy's key"}
+		}
+	}
+	return nil
+}
+
+func (v *verifier) checkWindow() *Tampering {
+	forged := func(i int) bool {
+		start := 0
+		if i > 0 {
+			start = v.ends[i-1]
+		}
+		return !isSigned(v.window[start:v.ends[i]], v.key)
+	}
+	n := len(v.ends)
+	if n > 0 && forged(n-1) {
+		return &Tampering{v.head.Seq - int64(n-1-sort.Search(n, forged)), "does not match its signature: it was edited, or another policy's key signed it"}
+	}
+	v.window, v.ends = v.window[:0], v.ends[:0]
+	return nil
+}

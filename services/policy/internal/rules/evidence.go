@@ -1,0 +1,118 @@
+package rules
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/expr"
+)
+
+const defaultMaxAge = 2 * time.Second
+
+// Evidence is a reading as it stands at the moment of the decision.
+type Evidence struct {
+	Value contracts.Value
+	// Fault is set when there is no value.
+	Fault *contracts.Error
+	// Unsettled marks a value that may still change, after a command of uncertain outcome.
+	Unsettled bool
+	Age       time.Duration
+	// MinInterval is the device's. A fresh read can be kept waiting that long.
+	MinInterval time.Duration
+}
+
+// NeedsBefore reports whether the decision needs the target's current value.
+func (m Matching) NeedsBefore(f *Facts) bool {
+	return f.isWrite() && (!f.Plan.NoReadBack || !m.Limits().MaxStep.IsZero())
+}
+
+// usable returns how much longer a point's evidence can be relied on.
+func (t *trial) usable(point string, maxAge time.Duration) (left time.Duration, err error) {
+	e, ok := t.Evidence[point]
+	maxAge = cmp.Or(maxAge, max(defaultMaxAge, 2*e.MinInterval))
+	switch {
+	case e.Fault != nil:
+		return 0, fmt.Errorf("%s cannot be read: %s", point, e.Fault.Message)
+	case !ok || e.Value.IsZero():
+		return 0, fmt.Errorf("there is no reading of %s", point)
+	case e.Unsettled:
+		return 0, fmt.Errorf("%s has not settled after a command whose outcome was uncertain", point)
+	case e.Age >= maxAge:
+		return 0, fmt.Errorf("the reading of %s is %v old, and the limit is %v", point, e.Age.Round(time.Millisecond), maxAge)
+	}
+	return maxAge - e.Age, nil
+}
+
+// evaluate returns a condition's truth, and how much longer its evidence lasts.
+func (t *trial) evaluate(condition *expr.Expr, maxAge time.Duration) (holds bool, left time.Duration, err error) {
+	left = contracts.PermitWindow
+	var problems []string
+	for _, input := range condition.Inputs() {
+		lasts, err := t.usable(input, maxAge)
+		if err != nil {
+			problems = append(problems, err.Error())
+		}
+		left = min(left, lasts)
+	}
+	if problems != nil {
+		return false, 0, errors.New(strings.Join(problems, "; "))
+	}
+	holds, err = condition.Eval(t.Plan.Value, func(point string) contracts.Value { return t.Evidence[point].Value })
+	return holds, left, err
+}
+
+func (t *trial) checkEvidence() {
+	if t.rules.NeedsBefore(t.Facts) {
+		t.checkBefore()
+	}
+	for _, r := range t.rules {
+		for _, interlock := range r.Interlocks {
+			holds, left, err := t.evaluate(interlock.condition, interlock.MaxAge)
+			switch {
+			case err != nil:
+				t.fail("interlock", "interlock", "the interlock %s cannot be checked: %v", interlock.Require, err)
+			case !holds:
+				t.fail("interlock", "interlock", "%s (%s is false)", cmp.Or(interlock.Message, "An interlock is not met."), interlock.Require)
+			default:
+				t.pass("interlock", "%s holds", interlock.Require)
+				t.Window = min(t.Window, left)
+			}
+		}
+	}
+}
+
+func (t *trial) checkBefore() {
+	before, maxStep := t.Evidence[t.Target()], t.rules.Limits().MaxStep
+	if before.Value.IsZero() {
+		fault := cmp.Or(before.Fault, contracts.Errorf(contracts.CodeBadReading, "there is no reading"))
+		t.fail("current_value", fault.Code, "the current value of %s is not known: %s", t.Target(), fault.Message)
+		return
+	}
+	if maxStep.IsZero() {
+		return
+	}
+	left, err := t.usable(t.Target(), 0)
+	if err != nil {
+		t.fail("step", contracts.CodeBadReading, "the step cannot be measured: %v", err)
+		return
+	}
+	t.checkStep(maxStep, before.Value)
+	t.Window = min(t.Window, left)
+}
+
+func (t *trial) warn() {
+	for _, r := range t.rules {
+		for _, warning := range r.Warnings {
+			message := cmp.Or(warning.Message, warning.When)
+			if holds, _, err := t.evaluate(warning.condition, warning.MaxAge); err != nil {
+				t.Warnings = append(t.Warnings, fmt.Sprintf("The warning %q could not be checked: %v", message, err))
+			} else if holds {
+				t.Warnings = append(t.Warnings, message)
+			}
+		}
+	}
+}

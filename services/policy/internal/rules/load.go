@@ -1,0 +1,184 @@
+package rules
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/expr"
+)
+
+// leastMaxAge leaves a read and a decision time to happen.
+const leastMaxAge = 10 * time.Millisecond
+
+// Load reads and compiles a plant's policy section. Beside an error it returns
+// the rules that are sound, so that they can be checked further.
+func Load(plant *config.Plant) (*Set, error) {
+	s := &Set{RateLimit: RateLimit{PerSecond: 20, Burst: 100}, ApprovalTimeout: 15 * time.Minute}
+	section := plant.Section("policy")
+	problems := []error{config.Decode(section, s)}
+	if s.RateLimit.PerSecond <= 0 || s.RateLimit.Burst < 1 {
+		problems = append(problems, section.Get("rate_limit").Errorf("per_second and burst must be above zero"))
+	}
+	if s.ApprovalTimeout <= 0 {
+		problems = append(problems, section.Get("approval_timeout").Errorf("must be above zero"))
+	}
+	decoded, names := s.Rules, map[string]config.Node{}
+	s.Rules = nil
+	for i, node := range section.Get("rules").Items() {
+		if i >= len(decoded) || decoded[i] == nil {
+			continue // reported by Decode
+		}
+		r := decoded[i]
+		r.node = node
+		if r.Name == "" {
+			r.Name = fmt.Sprintf("#%d", i+1)
+		}
+		if earlier, repeated := names[r.Name]; repeated {
+			problems = append(problems, node.Get("name").Errorf("the rule at %s has the same name", earlier.Position()))
+		}
+		names[r.Name] = node
+		if err := errors.Join(r.checkMatch(), r.checkLimits(), r.compile(plant)); err != nil {
+			problems = append(problems, err)
+			continue
+		}
+		s.Rules = append(s.Rules, r)
+	}
+	for _, target := range s.literalTargets() {
+		problems = append(problems, s.For(target, nil).checkSafeValues(target))
+	}
+	return s, errors.Join(problems...)
+}
+
+// JSON is the rules in a form that comments and layout do not change.
+func (s *Set) JSON() json.RawMessage {
+	encoded, _ := json.Marshal(s) // Decode admits no value that cannot be encoded
+	return encoded
+}
+
+func (r *Rule) checkMatch() error {
+	at := r.node.Get("match")
+	if len(r.Match) == 0 {
+		return at.Errorf("missing: name a device/point or device/action")
+	}
+	var problems []error
+	for _, pattern := range r.Match {
+		device, name, _ := strings.Cut(pattern, "/")
+		if device == "" || name == "" || strings.Contains(name, "/") {
+			problems = append(problems, at.Errorf("%q is not of the form device/point; all points of a device are device/*", pattern))
+		} else if r.Raw != nil && strings.Contains(name, "*") {
+			problems = append(problems, at.Errorf("* grants no raw write; name the action"))
+		}
+	}
+	for _, role := range r.Roles {
+		if err := contracts.CheckName(role); err != nil {
+			problems = append(problems, r.node.Get("roles").Errorf("%v; write several as [a, b]", err))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+func (r *Rule) checkLimits() error {
+	var problems []error
+	problem := func(wrong bool, key, message string) {
+		if wrong {
+			problems = append(problems, r.node.Get(key).Errorf("%s", message))
+		}
+	}
+	const notNumber = "expected a number, with a decimal point and without quotes or a unit"
+	problem(!r.Min.IsZero() && !isNumber(r.Min), "min", notNumber)
+	problem(!r.Max.IsZero() && !isNumber(r.Max), "max", notNumber)
+	problem(!r.MaxStep.IsZero() && !isNumber(r.MaxStep), "max_step", notNumber)
+	problem(isNumber(r.Min) && isNumber(r.Max) && compare(r.Min, r.Max) > 0, "max", "is below min")
+	problem(isNumber(r.MaxStep) && compare(r.MaxStep, contracts.Int(0)) <= 0, "max_step", "must be above zero")
+	r.Approval = strings.ToLower(r.Approval)
+	problem(r.Approval != "" && r.Approval != "none" && r.Approval != approvalByPerson, "approval", "expected none or person")
+	if r.Raw != nil {
+		raw := r.node.Get("raw")
+		complete := raw.Get("function_code").Exists() && raw.Get("from").Exists() && raw.Get("to").Exists()
+		problem(!complete || r.Raw.From < 0 || r.Raw.To < r.Raw.From, "raw", "needs function_code, from and to, with to no less than from")
+		for _, key := range []string{"min", "max", "max_step", "safe_value", "max_for"} {
+			problem(r.node.Get(key).Exists(), key, "does not apply to a raw write; give the register a name to limit its value")
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// condition is an interlock or a warning, where the two are treated alike.
+type condition struct {
+	source   string
+	maxAge   time.Duration
+	compiled **expr.Expr
+	node     config.Node
+	key      string
+}
+
+func (r *Rule) conditions() []condition {
+	var all []condition
+	for i, node := range r.node.Get("interlocks").Items() {
+		if c := r.Interlocks[i]; c != nil {
+			all = append(all, condition{c.Require, c.MaxAge, &c.condition, node, "require"})
+		}
+	}
+	for i, node := range r.node.Get("warnings").Items() {
+		if c := r.Warnings[i]; c != nil {
+			all = append(all, condition{c.When, c.MaxAge, &c.condition, node, "when"})
+		}
+	}
+	return all
+}
+
+func (r *Rule) compile(plant *config.Plant) error {
+	var problems []error
+	for _, c := range r.conditions() {
+		at := c.node.Get(c.key)
+		if c.node.Get("max_age").Exists() && c.maxAge < leastMaxAge {
+			problems = append(problems, c.node.Get("max_age").Errorf("cannot be met; use at least %v", leastMaxAge))
+		}
+		if c.source == "" {
+			problems = append(problems, at.Errorf("missing: give a condition"))
+			continue
+		}
+		compiled, err := expr.Compile(c.source)
+		if err != nil {
+			problems = append(problems, at.Errorf("%v", err))
+			continue
+		}
+		*c.compiled = compiled
+		for _, input := range compiled.Inputs() {
+			device, _, _ := strings.Cut(input, "/")
+			if _, err := plant.Owner(device); err != nil {
+				problems = append(problems, at.Errorf("%v", err))
+			}
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// literalTargets are the targets that rules name without a *, each once.
+func (s *Set) literalTargets() []string {
+	var targets []string
+	seen := map[string]bool{}
+	for _, r := range s.Rules {
+		for _, pattern := range r.Match {
+			if !strings.Contains(pattern, "*") && !seen[pattern] {
+				targets, seen[pattern] = append(targets, pattern), true
+			}
+		}
+	}
+	return targets
+}
+
+func (m Matching) checkSafeValues(target string) error {
+	for i, r := range m {
+		if _, agreed := m[:i+1].safeValue(); !agreed {
+			earlier, _ := m[:i].safeValue()
+			return r.node.Get("safe_value").Errorf("an earlier rule gives %s the safe value %s", target, earlier)
+		}
+	}
+	return nil
+}

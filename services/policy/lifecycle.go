@@ -1,0 +1,141 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/version"
+	"github.com/plantbus/plantbus/services/policy/internal/journal"
+	"github.com/plantbus/plantbus/services/policy/internal/rules"
+)
+
+var rulesTable = journal.Table[string]("rules_digest")
+
+// recover takes up what the last process left, and records the start. Nothing
+// else runs yet.
+func (p *policy) recover() error {
+	commands, commandsErr := commandTable.Live(p.journal)
+	permits, permitsErr := intervalTable.Live(p.journal)
+	unsettled, unsettledErr := unsettledTable.Live(p.journal)
+	var holdsErr, forkErr error
+	p.holds, holdsErr = holdTable.Live(p.journal)
+	p.fork, _, forkErr = forkTable.Get(p.journal, "")
+	err := errors.Join(commandsErr, permitsErr, unsettledErr, holdsErr, forkErr)
+	for _, c := range commands {
+		err = errors.Join(err, c.decode())
+		p.live[c.key()] = c
+	}
+	if err != nil {
+		return err
+	}
+	for target, at := range permits {
+		p.lastPermit[target] = time.Now().Add(-max(0, p.now().Sub(at)))
+	}
+	for point, settle := range unsettled {
+		p.unsettled[point] = time.Now().Add(settle.Duration())
+	}
+	// Before the first new record, which would take the number of a lost one.
+	if err := p.checkKeptCheckpoint(); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.commitEventually(p.rulesRecord("start", "started", p.rules, journal.Details{Version: version.String(), AllowWrites: &p.env.AllowWrites}))
+	for _, c := range commands {
+		if c.Permit != nil {
+			p.resume(c)
+		} else if !p.now().Before(c.PendingSince) { // or else the clock was set back, and it expires
+			c.expires = time.Now().Add(c.Outcome.ExpiresAt.Sub(p.now()))
+		}
+	}
+	return nil
+}
+
+// resume waits out a permit that the last process left open. No clock can say
+// how long ago that was, so its whole time is waited, unless a result comes.
+func (p *policy) resume(c *command) {
+	g := c.Permit
+	g.open(c.Signed)
+	p.results.Store(g.Ticket, g)
+	if g.GivenUp {
+		p.work.start(func() { p.awaitLate(c, g) })
+		return
+	}
+	claim, held := p.claims.seize(string(c.key())), p.devices.seize(g.Locks...)
+	p.work.start(func() {
+		defer claim.release()
+		defer held.release()
+		// A recall that found the service absent would only cost its interval.
+		ctx, cancel := context.WithTimeout(p.ctx, recallInterval)
+		defer cancel()
+		_ = p.conn.Ready(ctx)
+		_, _ = p.await(c, g, 0) // nobody is waiting for the answer
+	})
+}
+
+// rulesRecord adds the digest of the rules to a record, and the rules themselves
+// where they are new. It is called with p.mu held.
+func (p *policy) rulesRecord(action, outcome string, set *rules.Set, details journal.Details) journal.Change {
+	encoded := set.JSON()
+	details.RulesDigest = contracts.Digest(encoded)
+	if last, _, _ := rulesTable.Get(p.journal, ""); last != details.RulesDigest { // unreadable counts as new
+		details.Rules = encoded
+	}
+	change := p.ownRecord(action, outcome, details)
+	rulesTable.Put(&change, "", details.RulesDigest, false)
+	return change
+}
+
+func (p *policy) recordStop() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := p.commit(p.ownRecord("stop", "stopped", journal.Details{})); err != nil {
+		p.log.Error("the policy stops with records that it could not journal", "count", len(p.backlog), "cause", err)
+	}
+}
+
+// reloadRules puts the file's rules in force once that is journaled, and
+// otherwise keeps the old ones.
+func (p *policy) reloadRules() {
+	set, err := p.readRules()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err != nil {
+		message := fmt.Sprintf("%.4000s", err)
+		_ = p.commit(p.ownRecord("reload", string(contracts.StatusRejected), journal.Details{Message: message})) // logged either way
+	} else {
+		err = p.commit(p.rulesRecord("reload", "loaded", set, journal.Details{}))
+	}
+	if err != nil {
+		p.log.Error("the rules were not reloaded, and the old ones stay in force", "cause", err)
+		return
+	}
+	p.rules = set
+	p.log.Info("the rules were reloaded", "rules", len(set.Rules))
+}
+
+func (p *policy) readRules() (*rules.Set, error) {
+	plant, err := p.env.Plant.Reload()
+	if err != nil {
+		return nil, err
+	}
+	sameOwner := func(a, b config.Device) bool { return a.Name == b.Name && a.Service == b.Service }
+	if plant.Site != p.env.Plant.Site || !slices.EqualFunc(plant.Devices, p.env.Plant.Devices, sameOwner) {
+		p.log.Warn("the site or its devices have changed too; that takes a restart")
+	}
+	set, err := rules.Load(plant)
+	if err != nil {
+		return nil, err
+	}
+	// A misspelled point in an interlock would refuse every command, and one in a match would drop a limit.
+	warnings, err := set.Lint(plant, p.describeDevices())
+	for _, warning := range warnings {
+		p.log.Warn(warning.Error())
+	}
+	return set, err
+}

@@ -1,0 +1,94 @@
+package policy
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/services/policy/internal/journal"
+)
+
+const codeForbidden = "forbidden"
+
+// orderOutcomes are the kinds of order, and what the journal says of each once it is done.
+var orderOutcomes = map[contracts.OrderKind]string{
+	contracts.OrderConfirm: "confirmed", contracts.OrderCancel: "withdrawn",
+	contracts.OrderApprove: "approved", contracts.OrderDeny: "denied",
+	contracts.OrderHold: "held", contracts.OrderRelease: "released", contracts.OrderAccept: "accepted",
+}
+
+// order is an authenticated order.
+type order struct {
+	contracts.Order
+	signed contracts.Envelope
+	who    contracts.Principal
+	// stale says why it is too old to take effect, if it is.
+	stale *contracts.Error
+	// target is what its record is filed under.
+	target string
+}
+
+func (p *policy) order(signed contracts.Envelope) (any, error) {
+	message, who, err := authenticate[contracts.Order](p, signed)
+	if err != nil {
+		return nil, p.unauthenticated(signed, err)
+	}
+	if orderOutcomes[message.Kind] == "" || contracts.CheckName(message.ID) != nil || message.Principal == contracts.Anonymous ||
+		len(message.Reason) > contracts.MaxText || len(message.Target) > contracts.MaxText {
+		return nil, contracts.Errorf(contracts.CodeInvalidArguments, "an order needs a known kind, an id, a principal, and a reason of at most %d bytes", contracts.MaxText)
+	}
+	if !p.firstSight(signed) {
+		return nil, errSilence
+	}
+	if !p.gate.allow(allowance{message.Principal, "order"}, p.currentRules().RateLimit, len(signed.Payload)) {
+		return nil, p.rateLimited()
+	}
+	o := &order{Order: message, signed: signed, who: who, target: cmp.Or(message.Target, wholeSite)}
+	_, o.stale = p.checkFresh(o.Origin)
+	switch o.Kind {
+	case contracts.OrderHold:
+		return p.hold(o)
+	case contracts.OrderRelease:
+		return p.release(o)
+	case contracts.OrderAccept:
+		return p.acceptFork(o)
+	}
+	return p.decidePending(o)
+}
+
+// firstSight makes an order good once, however often the broker delivers it.
+func (p *policy) firstSight(signed contracts.Envelope) bool {
+	digest := contracts.Digest(signed.Payload)
+	claim, err := p.claims.acquire(p.ctx, digest)
+	defer claim.release()
+	if err != nil || p.gate.isSpent(digest) {
+		return false
+	}
+	p.spend(signed)
+	return true
+}
+
+// checkPerson is for the orders that restrict the plant, or lift a restriction.
+func (o *order) checkPerson(needsReason bool) *contracts.Error {
+	if o.who.Kind != contracts.KindPerson {
+		return contracts.Errorf(codeForbidden, "only a person can %s, and %s is of the kind %s", o.Kind, o.Principal, o.who.Kind)
+	}
+	if needsReason && strings.TrimSpace(o.Reason) == "" {
+		return contracts.Errorf("missing_reason", "give a reason, for the audit log")
+	}
+	return o.stale
+}
+
+func (p *policy) orderRecord(o *order, outcome string, details journal.Details) journal.Change {
+	details.CommandID, details.Requester = o.Command.ID, o.Command.Principal
+	details.Reason, details.Signed = o.Reason, &o.signed
+	return journal.Change{Records: []journal.Record{{
+		Time: p.now(), Actor: o.Principal, Action: string(o.Kind), Target: o.target, Outcome: outcome, Details: details,
+	}}}
+}
+
+// refuseOrder journals a refusal if it can, and returns it. It is called with p.mu held.
+func (p *policy) refuseOrder(o *order, why *contracts.Error) error {
+	_ = p.commit(p.orderRecord(o, string(contracts.StatusRejected), journal.Details{Error: why.Code, Message: why.Message})) // refused either way
+	return why
+}

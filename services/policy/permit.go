@@ -1,0 +1,231 @@
+package policy
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/sdk/bus"
+	"github.com/plantbus/plantbus/services/policy/internal/journal"
+	"github.com/plantbus/plantbus/services/policy/internal/rules"
+)
+
+const (
+	outcomePermitted = "permitted"
+	recallInterval   = 500 * time.Millisecond
+	// After unknown, the service is still asked for a while what happened.
+	lateInterval = 3 * time.Second
+	lateWindow   = 10 * time.Minute
+)
+
+var intervalTable = journal.Table[time.Time]("last_permit")
+
+// permit is what must be known of a permit to see it to its end, also after a restart.
+type permit struct {
+	Service string `json:"service"`
+	Plan    string `json:"plan"`
+	Ticket  string `json:"ticket"`
+	Safe    bool   `json:"safe,omitzero"`
+	// Window is how long the write can start, and Patience how long after that a result can take.
+	Window   contracts.Millis `json:"window_ms"`
+	Patience contracts.Millis `json:"patience_ms"`
+	Locks    []string         `json:"locks"`
+	// Watched are the point and its feedback, which an uncertain outcome unsettles.
+	Watched []string         `json:"watched,omitzero"`
+	Settle  contracts.Millis `json:"settle_ms,omitzero"`
+	// GivenUp is set once unknown has been recorded, and the locks released.
+	GivenUp bool `json:"given_up,omitzero"`
+
+	message contracts.Permit
+	result  chan signedResult
+	ended   chan struct{} // closed when the write can no longer start
+}
+
+type signedResult struct {
+	contracts.Result
+	signed contracts.Envelope
+}
+
+// grant journals the leave to act. It is called with p.mu held.
+func (p *policy) grant(a *attempt, verdict rules.Verdict) (*permit, error) {
+	plan, target := a.facts.Plan, a.facts.Target()
+	granted := &permit{
+		Service: a.service, Plan: a.planDigest, Ticket: plan.Ticket, Safe: verdict.Safe,
+		Window: contracts.Millis(verdict.Window), Patience: plan.ResultWithin, Locks: a.lease.names, Settle: plan.Settle,
+	}
+	for _, point := range []string{plan.Point, plan.Feedback} {
+		if point != "" {
+			granted.Watched = append(granted.Watched, a.request.Device+"/"+point)
+		}
+	}
+	granted.open(a.Signed)
+	// The ticket was issued no later than the plan arrived, so on the service's
+	// clock this ends no later than Window from now. Rounding must not add to it.
+	deadline := (time.Since(a.planned) + verdict.Window).Truncate(time.Millisecond)
+	granted.message.Deadline, granted.message.Safe = contracts.Millis(deadline), verdict.Safe
+	if a.request.For > 0 {
+		granted.message.For, granted.message.SafeValue = a.request.For, verdict.SafeValue
+	}
+
+	o := a.outcome
+	o.Status, o.Needs, o.ExpiresAt = contracts.StatusUnknown, "", time.Time{}
+	o.Error, o.Message = "in_progress", "the command is permitted, and its result has not come yet; look it up again"
+	updates := []update{p.moveTo(a.command, o, func(c *command, r *journal.Record) {
+		c.Permit, r.Outcome = granted, outcomePermitted
+		r.Details.Error, r.Details.Message, r.Details.Safe = "", "", verdict.Safe
+		r.Details.Checks, r.Details.Warnings, r.Details.Evidence = o.Checks, o.Warnings, a.evidence()
+	})}
+	var change journal.Change
+	if verdict.MinInterval > 0 {
+		intervalTable.Put(&change, target, p.now(), true)
+	}
+	if verdict.Safe {
+		updates = append(updates, p.cancelPending(strings.ToLower(target), a.command, "a safe write by "+a.request.Principal)...)
+	}
+	if err := p.enact(change, updates...); err != nil {
+		return nil, err
+	}
+	p.lastPermit[target] = time.Now()
+	if verdict.Safe {
+		p.barriers[strings.ToLower(target)] = p.gate.advance()
+	}
+	return granted, nil
+}
+
+func (g *permit) open(request contracts.Envelope) {
+	g.message = contracts.Permit{Request: request, Plan: g.Plan, Ticket: g.Ticket}
+	g.result, g.ended = make(chan signedResult, 1), make(chan struct{})
+}
+
+// follow sends a permit, once, and waits for what becomes of it.
+func (p *policy) follow(c *command, granted *permit) (contracts.Outcome, error) {
+	p.results.Store(granted.Ticket, granted)
+	p.send(granted.Service, granted.message)
+	if granted.Safe {
+		p.recallOpen(granted.Watched[0])
+		p.announce()
+	}
+	return p.await(c, granted, granted.Window.Duration())
+}
+
+func (p *policy) send(service string, message contracts.Permit) {
+	if envelope, err := p.conn.Sign(message); err == nil {
+		// Whether it left or not, only the service can say what happened.
+		_ = p.conn.Publish(envelope.Bytes(), contracts.ChannelPermit, service)
+	}
+}
+
+// recall asks for a permit's result with a message that can start nothing.
+func (p *policy) recall(g *permit) {
+	p.send(g.Service, contracts.Permit{Request: g.message.Request, Plan: g.Plan, Ticket: g.Ticket})
+}
+
+// await records a permit's result, or unknown once it has run out. The caller
+// holds the locks until then. Recalls begin after quiet.
+func (p *policy) await(c *command, g *permit, quiet time.Duration) (contracts.Outcome, error) {
+	defer close(g.ended)
+	ctx, cancel := context.WithTimeout(p.grace, (g.Window + g.Patience).Duration())
+	defer cancel()
+	if result, ok := p.listen(ctx, g, quiet, recallInterval); ok {
+		return p.recordResult(c, g, result), nil
+	}
+	if p.grace.Err() != nil {
+		return contracts.Outcome{}, errSilence // the next start takes it up
+	}
+	outcome := p.recordResult(c, g, signedResult{Result: contracts.Result{
+		Status: contracts.StatusUnknown,
+		Error:  contracts.Errorf(contracts.CodeNoAnswer, "%s did not report a result, so the command may have been carried out. It will not be sent again; read the device before deciding what to do", g.Service),
+	}})
+	p.work.start(func() { p.awaitLate(c, g) })
+	return outcome, nil
+}
+
+func (p *policy) awaitLate(c *command, g *permit) {
+	ctx, cancel := context.WithTimeout(p.ctx, lateWindow)
+	defer cancel()
+	if result, ok := p.listen(ctx, g, lateInterval, lateInterval); ok {
+		p.recordResult(c, g, result)
+		return
+	}
+	if p.ctx.Err() != nil {
+		return
+	}
+	p.results.Delete(g.Ticket)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	u := p.moveTo(c, c.Outcome, func(c *command, _ *journal.Record) { c.Permit = nil })
+	u.change.Records = nil
+	p.commitEventually(u.change)
+	p.apply(u)
+}
+
+func (p *policy) listen(ctx context.Context, g *permit, first, every time.Duration) (signedResult, bool) {
+	timer := time.NewTimer(first)
+	defer timer.Stop()
+	for {
+		select {
+		case result := <-g.result:
+			p.results.Delete(g.Ticket)
+			return result, true
+		case <-timer.C:
+			p.recall(g)
+			timer.Reset(every)
+		case <-ctx.Done():
+			return signedResult{}, false
+		}
+	}
+}
+
+var resultStatuses = []contracts.Status{
+	contracts.StatusFailed, contracts.StatusApplied, contracts.StatusSent, contracts.StatusMismatch, contracts.StatusUnknown,
+}
+
+func (p *policy) receiveResult(m bus.Message) {
+	service := m.Names[0]
+	if len(m.Payload) > 2*contracts.MaxRequest {
+		return
+	}
+	result, err := bus.Verify[contracts.Result](p.conn, service, m.Payload)
+	if err != nil {
+		p.gate.countFailure()
+		return
+	}
+	awaited, _ := p.results.Load(result.Ticket)
+	g, ok := awaited.(*permit)
+	if !ok || g.Service != service || g.Plan != result.Plan || !slices.Contains(resultStatuses, result.Status) {
+		return
+	}
+	signed, _ := contracts.ParseEnvelope(m.Payload) // Verify has parsed it
+	select {
+	case g.result <- signedResult{result, signed}:
+	default:
+	}
+}
+
+// recordResult takes a service's result or, unsigned, the policy's own unknown.
+func (p *policy) recordResult(c *command, g *permit, result signedResult) contracts.Outcome {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	o := c.Outcome
+	o.Status, o.ReadBack, o.Data, o.Error, o.Message = result.Status, result.ReadBack, result.Data, "", ""
+	if o.Status != contracts.StatusApplied && o.Status != contracts.StatusSent {
+		o.Error, o.Message = string(o.Status), g.Service+" gave no cause"
+		if result.Error != nil && result.Error.Code != "" {
+			o.Error, o.Message = result.Error.Code, result.Error.Message
+		}
+	}
+	u := p.moveTo(c, o, func(c *command, r *journal.Record) {
+		r.Details.Late = g.GivenUp
+		if g.GivenUp = result.signed.Payload == nil; !g.GivenUp {
+			c.Permit, r.Details.Signed = nil, &result.signed
+		}
+	})
+	if o.Status == contracts.StatusUnknown || o.Status == contracts.StatusMismatch {
+		p.unsettle(&u.change, g.Watched, g.Settle)
+	}
+	p.commitEventually(u.change)
+	p.apply(u)
+	return o
+}

@@ -1,0 +1,197 @@
+// Package policy is the service that countersigns commands, and keeps the audit log.
+//
+// A command is authenticated (intake.go), planned by its service and judged on
+// evidence (steps.go), journaled, and then permitted and followed to its result
+// (permit.go). The rules themselves are plain functions, in package rules.
+package policy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/service"
+	"github.com/plantbus/plantbus/internal/statedir"
+	"github.com/plantbus/plantbus/sdk/bus"
+	"github.com/plantbus/plantbus/services/policy/internal/journal"
+	"github.com/plantbus/plantbus/services/policy/internal/rules"
+)
+
+const (
+	// shutdownGrace is how long a stopping policy waits for the results of open permits.
+	shutdownGrace = 2 * time.Second
+	choreInterval = 250 * time.Millisecond
+)
+
+// policy is the running service.
+type policy struct {
+	env  service.Env
+	conn *bus.Conn
+	log  *slog.Logger
+	// now is the wall clock, which may jump. Whatever keeps a command safe is
+	// measured with the monotonic time.Now instead.
+	now func() time.Time
+	// ctx ends when the service is told to stop, and grace a little later.
+	ctx, grace context.Context
+
+	work     workGroup
+	handling atomic.Int64 // messages being handled
+	claims   *locks       // on command ids
+	devices  *locks
+	gate     *gate
+	// announcing keeps presence messages in the order of the states that they show.
+	announcing sync.Mutex
+	// checkpointing guards checkpointed, the record that the checkpoint on disk covers.
+	checkpointing sync.Mutex
+	checkpointed  int64
+
+	// mu makes a decision, its record and its effects one step.
+	mu      sync.Mutex
+	journal *journal.Journal
+	rules   *rules.Set
+	// backlog is what has happened and could not be journaled yet; journalErr is why.
+	backlog    []journal.Change
+	journalErr error
+	// live holds the commands that are pending, or whose result may still come.
+	live  map[commandKey]*command
+	holds map[string]contracts.Hold
+	// barriers holds, for each target and scope of a hold, the mark that a request must carry at least.
+	barriers   map[string]uint64
+	lastPermit map[string]time.Time
+	unsettled  map[string]time.Time
+	fork       fork
+
+	// results has a channel for each ticket whose result is awaited.
+	results sync.Map
+}
+
+// Check validates the policy section against the devices that the built-in drivers describe.
+func Check(plant *config.Plant, devices []contracts.Device) (warnings []error, err error) {
+	set, loadErr := rules.Load(plant)
+	warnings, err = set.Lint(plant, devices)
+	if loadErr != nil {
+		warnings = nil // the rules that did not load may cover what they warn of
+	}
+	return warnings, errors.Join(loadErr, err)
+}
+
+// Run runs the policy until ctx ends. Each signal on reload makes it read its rules again.
+func Run(ctx context.Context, env service.Env, reload <-chan os.Signal) error {
+	return run(ctx, env, reload, time.Now)
+}
+
+func run(ctx context.Context, env service.Env, reload <-chan os.Signal, now func() time.Time) (err error) {
+	if env.Name() != contracts.Policy {
+		return fmt.Errorf("the policy needs its own credentials, not those of %s", env.Name())
+	}
+	p := &policy{
+		env: env, log: cmp.Or(env.Log(), slog.Default()), now: now, ctx: ctx,
+		claims: newLocks(), devices: newLocks(), gate: newGate(),
+		live: map[commandKey]*command{}, barriers: map[string]uint64{},
+		lastPermit: map[string]time.Time{}, unsettled: map[string]time.Time{},
+	}
+	if p.rules, err = rules.Load(env.Plant); err != nil {
+		return err
+	}
+	if p.conn, err = bus.New(env.Bus); err != nil {
+		return err
+	}
+	release, err := statedir.Lock(env.StateDir)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if p.journal, err = journal.Open(env.StateDir, p.conn.Site(), env.Bus.Credentials.PrivateKey); err != nil {
+		return fmt.Errorf("open the journal: %w", err)
+	}
+	defer func() { err = errors.Join(err, p.journal.Close()) }()
+	var endGrace context.CancelFunc
+	p.grace, endGrace = context.WithCancel(context.WithoutCancel(ctx))
+	defer endGrace()
+
+	p.conn.ServeQueries(ctx, p.answer)
+	p.conn.Subscribe(p.receive, contracts.ChannelRequest, "+")
+	p.conn.Subscribe(p.receiveResult, contracts.ChannelEvent, "+", contracts.EventResult)
+	p.conn.Subscribe(p.receiveCheckpoint, contracts.ChannelEvent, "+", contracts.EventCheckpoint)
+	p.conn.OnConnect(p.publishCheckpoint)
+	p.conn.OnConnect(p.repeatAlarms)
+	if err := p.recover(); err != nil {
+		return fmt.Errorf("read the journal: %w", err)
+	}
+	p.announce()
+	p.conn.Start()
+	p.tend(reload)
+
+	defer time.AfterFunc(shutdownGrace, endGrace).Stop()
+	p.work.close()
+	p.recordStop()
+	p.publishCheckpoint()
+	p.conn.Close()
+	return nil
+}
+
+// tend does what time alone brings about, until the service is told to stop.
+func (p *policy) tend(reload <-chan os.Signal) {
+	chores, checkpoints := time.NewTicker(choreInterval), time.NewTicker(checkpointInterval)
+	defer chores.Stop()
+	defer checkpoints.Stop()
+	for {
+		select {
+		case <-chores.C:
+			p.retryJournal()
+			p.expirePending()
+			p.forgetSettled()
+		case <-checkpoints.C:
+			p.publishCheckpoint()
+			p.gate.logFailures(p.log)
+		case <-reload:
+			p.reloadRules()
+		case <-p.ctx.Done():
+			return
+		}
+	}
+}
+
+// announce publishes the policy's posture, mark and trouble. It takes p.mu.
+func (p *policy) announce() {
+	p.announcing.Lock()
+	defer p.announcing.Unlock()
+	p.mu.Lock()
+	presence := contracts.Presence{AllowWrites: p.env.AllowWrites, Mark: p.gate.mark(), Problem: p.fork.problem()}
+	if p.journalErr != nil {
+		presence.Problem = journalProblem(p.journalErr).Message
+	}
+	p.mu.Unlock()
+	p.conn.SetPresence(presence)
+}
+
+// workGroup is a WaitGroup that starts nothing once it is being waited for.
+type workGroup struct {
+	mu      sync.Mutex
+	closed  bool
+	running sync.WaitGroup
+}
+
+func (w *workGroup) start(f func()) (started bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.closed {
+		w.running.Go(f)
+	}
+	return !w.closed
+}
+
+func (w *workGroup) close() {
+	w.mu.Lock()
+	w.closed = true
+	w.mu.Unlock()
+	w.running.Wait()
+}
