@@ -1,0 +1,74 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"path/filepath"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/plantbus/plantbus/internal/cli"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/identity"
+	"github.com/plantbus/plantbus/internal/plantcmd"
+	"github.com/plantbus/plantbus/internal/statedir"
+	"github.com/plantbus/plantbus/services/mcp"
+	"github.com/plantbus/plantbus/services/simulator"
+)
+
+const freePort = "127.0.0.1:0"
+
+type demoCommand struct {
+	Stdio        bool   `help:"Serve MCP on standard input and output as the demo's agent, and use free ports."`
+	Seed         uint64 `placeholder:"N" help:"Picks the measurements. The same seed gives the same plant."`
+	ModbusListen string `placeholder:"HOST:PORT" help:"Where the simulated Modbus devices listen (a free port)."`
+	serveFlags
+}
+
+func (c *demoCommand) Run(ctx context.Context, env *cli.Env, parsed *kong.Context) error {
+	if !given(parsed, "state") {
+		dir, err := os.MkdirTemp("", "plantbus-demo-")
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(dir)
+		env.State = statedir.Dir(dir)
+	}
+	c.Anonymous, env.Bus = true, "" // no other broker knows the demo's logins
+	if c.Stdio {
+		c.Listen, c.BusListen = cmp.Or(c.Listen, freePort), cmp.Or(c.BusListen, freePort)
+		env.Stdout = env.Stderr
+	}
+	release, err := plantcmd.Claim(env)
+	if err != nil {
+		return err
+	}
+	defer release()
+	demo, err := plantcmd.NewDemo(env)
+	if err != nil {
+		return err
+	}
+	devices, err := simulator.Start(simulator.Options{Seed: c.Seed, ModbusListen: c.ModbusListen})
+	if err != nil {
+		return err
+	}
+	defer devices.Close()
+	env.Config = filepath.Join(string(env.State), "demo.yaml")
+	if err := os.WriteFile(env.Config, devices.Config(), 0o644); err != nil {
+		return err
+	}
+	return c.up(ctx, env, func(group *plantcmd.Group, plant *config.Plant, running plantcmd.Running) error {
+		if c.Stdio {
+			credentials, err := identity.Store{Dir: env.State}.Credentials(demo.Agent)
+			if err != nil {
+				return err
+			}
+			group.Go("mcp on stdio", func(ctx context.Context) error {
+				return mcp.Run(ctx, c.serviceEnv(env, plant, credentials), mcp.Options{Stdin: os.Stdin, Stdout: os.Stdout, Toolsets: c.Toolsets})
+			})
+		}
+		demo.Running = running
+		return demo.Print(env, c.Output)
+	})
+}

@@ -1,0 +1,101 @@
+// Command plantbus runs a plant's services, and talks to a running plant.
+package main
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	_ "time/tzdata" // a container or a Windows machine may have no zone files
+
+	"github.com/alecthomas/kong"
+
+	"github.com/plantbus/plantbus/internal/cli"
+	"github.com/plantbus/plantbus/internal/plantcmd"
+	"github.com/plantbus/plantbus/internal/version"
+	"github.com/plantbus/plantbus/services/modbus"
+	"github.com/plantbus/plantbus/services/policy"
+	"github.com/plantbus/plantbus/services/simulator"
+)
+
+type commandLine struct {
+	Env         cli.Env          `embed:""`
+	LogLevel    slog.Level       `default:"info" placeholder:"LEVEL" help:"debug, info (the default), warn or error."`
+	ShowVersion kong.VersionFlag `name:"version" env:"-" hidden:""`
+
+	Demo     demoCommand       `cmd:"" group:"Run" help:"Run a simulated plant, with nothing to set up."`
+	Up       upCommand         `cmd:"" group:"Run" help:"Run the broker and every configured service."`
+	Service  runCommand        `cmd:"" group:"Run" name:"run" help:"Run one service, or the broker."`
+	Simulate simulator.Command `cmd:"" group:"Run" help:"Run the demo's devices alone."`
+
+	Init       plantcmd.Init       `cmd:"" group:"Set up" help:"Write a plant.yaml if there is none, and create the missing service identities."`
+	Check      checkCommand        `cmd:"" group:"Set up" help:"Validate the configuration."`
+	Principals plantcmd.Principals `embed:"" group:"Set up"`
+
+	Devices plantcmd.Devices `cmd:"" group:"Look and act" help:"List the devices."`
+	Status  plantcmd.Status  `cmd:"" group:"Look and act" help:"Show how a device has been answering."`
+	Read    plantcmd.Read    `cmd:"" group:"Look and act" help:"Read one point of a device, or all of them."`
+	Watch   plantcmd.Watch   `cmd:"" group:"Look and act" help:"Print readings as they are published."`
+	Write   plantcmd.Write   `cmd:"" group:"Look and act" help:"Write a point. Without --execute this is a dry run."`
+
+	Policy policy.Commands `embed:"" group:"Safety policy"`
+	Modbus modbus.Command  `cmd:"" group:"Modbus" help:"Tools for Modbus devices."`
+
+	Version plantcmd.Version `cmd:"" help:"Print the version."`
+}
+
+func main() {
+	var line commandLine
+	parser := kong.Must(&line,
+		kong.Name("plantbus"),
+		kong.Description("plantbus lets AI agents see a plant, and act on it through a safety policy."),
+		kong.DefaultEnvars("PLANTBUS"),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+		kong.Vars{"version": version.String(), "services": strings.Join(runnable(), ",")},
+	)
+	args := os.Args[1:]
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	parsed, err := parser.Parse(plantcmd.ShieldNegatives(args))
+	parser.FatalIfErrorf(err)
+
+	env := &line.Env
+	env.Drivers, env.Stdout, env.Stderr = drivers(), os.Stdout, os.Stderr
+	env.Log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: line.LogLevel}))
+	if followsRunningPlant(parsed, env.Config) {
+		plantcmd.UseRunningConfig(env)
+	}
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	parsed.BindTo(ctx, (*context.Context)(nil))
+	parser.FatalIfErrorf(parsed.Run(env))
+}
+
+// followsRunningPlant reports whether the command should use the configuration
+// that the plant on --state was started with.
+func followsRunningPlant(parsed *kong.Context, config string) bool {
+	if given(parsed, "config") {
+		return false
+	}
+	switch command, _, _ := strings.Cut(parsed.Command(), " "); command {
+	case "demo", "up", "init":
+		return false
+	case "run", "check", "policy": // these are about the file at hand, if there is one
+		_, err := os.Stat(config)
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	return true
+}
+
+// given reports whether a flag was set, on the command line or in the environment.
+func given(parsed *kong.Context, flag string) bool {
+	return os.Getenv("PLANTBUS_"+strings.ToUpper(flag)) != "" ||
+		slices.ContainsFunc(parsed.Path, func(p *kong.Path) bool { return p.Flag != nil && p.Flag.Name == flag })
+}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/cli"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/identity"
+	"github.com/plantbus/plantbus/internal/plantcmd"
+	"github.com/plantbus/plantbus/internal/service"
+	"github.com/plantbus/plantbus/services/mcp"
+	"github.com/plantbus/plantbus/services/modbus"
+	"github.com/plantbus/plantbus/services/policy"
+)
+
+// builtin is a service in this binary.
+type builtin struct {
+	name string
+	// devices makes the service a driver. It checks the driver's section.
+	devices func(*config.Plant) ([]contracts.Device, error)
+	// check is given the devices of every driver.
+	check func(*config.Plant, []contracts.Device) (warnings []error, err error)
+	run   func(context.Context, service.Env, wiring) error
+}
+
+// wiring is what some services need of the process, beyond a [service.Env].
+type wiring struct {
+	reload <-chan os.Signal
+	mcp    mcp.Options
+}
+
+// builtins stop from the last to the first: requests end, then the drivers
+// return their timed writes, and the policy is still there to journal that.
+var builtins = []builtin{
+	{
+		name: contracts.Policy, check: policy.Check,
+		run: func(ctx context.Context, env service.Env, w wiring) error { return policy.Run(ctx, env, w.reload) },
+	},
+	{
+		name: "modbus", devices: modbus.Check,
+		run: func(ctx context.Context, env service.Env, _ wiring) error { return modbus.Run(ctx, env) },
+	},
+	{
+		name: identity.Facade,
+		run:  func(ctx context.Context, env service.Env, w wiring) error { return mcp.Run(ctx, env, w.mcp) },
+	},
+}
+
+// instances names the identities under which b runs in a plant.
+func (b builtin) instances(plant *config.Plant) []string {
+	if b.devices == nil {
+		return []string{b.name}
+	}
+	var names []string
+	for _, s := range plant.Services {
+		if s.Driver == b.name {
+			names = append(names, s.Name)
+		}
+	}
+	return names
+}
+
+func drivers() (names []string) {
+	for _, b := range builtins {
+		if b.devices != nil {
+			names = append(names, b.name)
+		}
+	}
+	return names
+}
+
+func runnable() []string {
+	names := []string{plantcmd.Broker}
+	for _, b := range builtins {
+		names = append(names, b.name)
+	}
+	return names
+}
+
+// checkPlant loads the configuration, and has every service check its section.
+func checkPlant(env *cli.Env) (*config.Plant, plantcmd.Findings) {
+	plant, err := config.Load(env.Config, env.Drivers...)
+	if plant == nil {
+		return nil, plantcmd.NewFindings(err, nil)
+	}
+	var devices []contracts.Device
+	for _, b := range builtins {
+		if b.devices != nil {
+			found, problems := b.devices(plant)
+			devices, err = append(devices, found...), errors.Join(err, problems)
+		}
+	}
+	var warnings []error
+	for _, b := range builtins {
+		if b.check != nil {
+			found, problems := b.check(plant, devices)
+			warnings, err = append(warnings, found...), errors.Join(err, problems)
+		}
+	}
+	return plant, plantcmd.NewFindings(err, warnings)
+}
+
+type checkCommand struct {
+	cli.Output
+}
+
+func (c *checkCommand) Run(env *cli.Env) error {
+	plant, findings := checkPlant(env)
+	return findings.Print(env, plant, c.Output)
+}
