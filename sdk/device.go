@@ -18,7 +18,6 @@ type device struct {
 	index   map[string]int
 	groups  []*group
 	wake    chan struct{}
-	tried   chan struct{} // closed after the first read
 
 	mu sync.Mutex
 	// reads counts the reads begun. Order is told by it and not by the clock,
@@ -30,6 +29,8 @@ type device struct {
 	republish bool
 	// lostAt is the last read that went unanswered. Nothing older is current.
 	lostAt uint64
+	// last is the latest read that has ended, whatever its points.
+	last   entry
 	status contracts.DeviceStatus
 }
 
@@ -56,7 +57,7 @@ type waiter struct {
 func newDevice(s *service, spec contracts.Device) *device {
 	d := &device{
 		Device: withDefaults(spec), service: s, index: map[string]int{},
-		wake: make(chan struct{}, 1), tried: make(chan struct{}),
+		wake:  make(chan struct{}, 1),
 		cache: make([]entry, len(spec.Points)), turns: map[int]chan struct{}{},
 		status: contracts.DeviceStatus{
 			Name: spec.Name, Protocol: spec.Protocol, Address: spec.Address,
@@ -111,7 +112,8 @@ func (d *device) nudge() {
 
 // serve answers w from the cache, if it can. It is called with d.mu held.
 func (d *device) serve(w *waiter) bool {
-	if slices.ContainsFunc(w.points, func(i int) bool { return !d.satisfies(w, i) }) {
+	if len(w.points) == 0 && d.last.read <= w.after && w.came.Sub(d.last.at) > unpolledStatusAge ||
+		slices.ContainsFunc(w.points, func(i int) bool { return !d.satisfies(w, i) }) {
 		return false
 	}
 	entries := make([]entry, len(w.points))

@@ -20,7 +20,8 @@ type Driver interface {
 
 	// Read reads points from the device now, and returns a sample for each, in
 	// order. An error means that the device did not answer; trouble with single
-	// points belongs in their samples.
+	// points belongs in their samples. With no points, Read only finds out
+	// whether the device answers, which is how an unpolled one gets a status.
 	//
 	// Calls for one device never overlap one another, but may overlap a write.
 	// Read must not change points.

@@ -32,7 +32,7 @@ func (d *device) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		d.republishIfAsked()
 		if !time.Now().Before(notBefore) {
-			if b := d.nextBatch(); b.points != nil {
+			if b := d.nextBatch(); b.serial != 0 {
 				notBefore = b.began.Add(d.MinInterval.Duration())
 				d.readBatch(ctx, b)
 				continue
@@ -89,7 +89,7 @@ func (d *device) nextBatch() batch {
 			b.names = append(b.names, d.Points[i].Name)
 		}
 	}
-	if b.points != nil {
+	if len(b.due)+len(d.waiting) > 0 {
 		d.reads++
 		b.serial = d.reads
 	}
@@ -122,9 +122,6 @@ func (d *device) readBatch(ctx context.Context, b batch) {
 	case firstOverrun:
 		log.Warn("a read took longer than the poll interval; such polls are skipped, and counted in the device's status", "device", d.Name, "took", time.Since(b.began))
 	}
-	if b.serial == 1 {
-		close(d.tried)
-	}
 	for _, g := range b.due {
 		d.publish(g, b.began)
 	}
@@ -137,8 +134,10 @@ func (d *device) store(b batch, samples []Sample, err error) {
 	var lost, firstFault *contracts.Error
 	if d.status.Online = err == nil; err != nil {
 		lost = contracts.Errorf(contracts.CodeDeviceUnreachable, "%v", err)
-		d.lostAt = b.serial
+		d.lostAt, firstFault = b.serial, lost
+		d.status.LastError, d.status.LastErrorAt = lost.Message, b.began
 	}
+	d.last = entry{read: b.serial, at: b.began}
 	for n, i := range b.points {
 		e := &d.cache[i]
 		e.read, e.at = b.serial, b.began
@@ -157,10 +156,7 @@ func (d *device) store(b batch, samples []Sample, err error) {
 		}
 		if firstFault == nil {
 			firstFault = e.Fault
-			d.status.LastError, d.status.LastErrorAt = e.Fault.Message, b.began
-			if lost == nil {
-				d.status.LastError = d.Points[i].Name + ": " + e.Fault.Message
-			}
+			d.status.LastError, d.status.LastErrorAt = d.Points[i].Name+": "+e.Fault.Message, b.began
 		}
 	}
 }

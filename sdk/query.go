@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
@@ -11,9 +12,9 @@ import (
 )
 
 const (
-	// firstReadPatience keeps a device from being listed as offline only
-	// because the service has just started.
-	firstReadPatience = time.Second
+	// listPatience is how long a list waits for a device whose status is not known yet.
+	listPatience      = time.Second
+	unpolledStatusAge = 5 * time.Second
 	mostLastGood      = 50
 )
 
@@ -36,35 +37,38 @@ func (s *service) answer(ctx context.Context, query contracts.Query) (any, error
 }
 
 func (s *service) listDevices(ctx context.Context) []contracts.DeviceStatus {
-	ctx, cancel := context.WithTimeout(ctx, firstReadPatience)
+	ctx, cancel := context.WithTimeout(ctx, listPatience)
 	defer cancel()
-	statuses := []contracts.DeviceStatus{}
-	for _, d := range s.devices {
-		select {
-		case <-d.tried:
-		default:
-			d.probe(ctx)
+	statuses := make([]contracts.DeviceStatus, len(s.devices))
+	var probes sync.WaitGroup
+	for i, d := range s.devices {
+		var known bool
+		if statuses[i], known = d.currentStatus(); !known || len(d.groups) == 0 {
+			probes.Go(func() { statuses[i] = d.probe(ctx) })
 		}
-		statuses = append(statuses, d.currentStatus())
 	}
+	probes.Wait()
 	return statuses
 }
 
-// probe makes sure that the status is no older than a poll.
-func (d *device) probe(ctx context.Context) {
-	if len(d.Points) > 0 {
-		_, _ = d.read(ctx, []int{0}, nil) // what happened shows in the status
+// probe returns a status that is no older than a poll.
+func (d *device) probe(ctx context.Context) contracts.DeviceStatus {
+	var points []int
+	if len(d.groups) > 0 {
+		points = d.groups[0].points[:1]
 	}
+	_, _ = d.read(ctx, points, nil) // what happened shows in the status
+	status, _ := d.currentStatus()
+	return status
 }
 
-func (d *device) currentStatus() contracts.DeviceStatus {
+func (d *device) currentStatus() (status contracts.DeviceStatus, known bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	status := d.status
-	if !status.Online && status.LastError == "" {
+	if status, known = d.status, d.last.read > 0; !known {
 		status.LastError = "no read has finished yet"
 	}
-	return status
+	return status, known
 }
 
 func (s *service) deviceStatus(ctx context.Context, query contracts.DeviceQuery) (contracts.DeviceStatus, error) {
@@ -72,8 +76,7 @@ func (s *service) deviceStatus(ctx context.Context, query contracts.DeviceQuery)
 	if err != nil {
 		return contracts.DeviceStatus{}, err
 	}
-	d.probe(ctx)
-	status := d.currentStatus()
+	status := d.probe(ctx)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for i, e := range d.cache {
