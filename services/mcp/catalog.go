@@ -139,7 +139,7 @@ func (c *catalog) accept(service config.Service, payload []byte) error {
 	case signed.Site != c.f.client.Plant.Site || signed.Service != service.Name:
 		return fmt.Errorf("it was signed for the service %.80q of the site %.80q", signed.Service, signed.Site)
 	case known && !signed.Time.After(current.time):
-		return fmt.Errorf("it is from %s, and one from %s is in use", signed.Time.Format(time.RFC3339), current.time.Format(time.RFC3339))
+		return fmt.Errorf("it is from %s, and one from %s is in use", signed.Time.Format(time.RFC3339Nano), current.time.Format(time.RFC3339Nano))
 	}
 	next := manifest{signed.Time, payload, map[string]operation{}}
 	for _, op := range signed.Operations {

@@ -26,8 +26,8 @@ type httpServer struct {
 	sessions  *sessions
 	// The MCP library needs one handler for each generation of the protocol.
 	stateful, stateless http.Handler
-	// stopping ends the open streams.
-	stopping context.Context
+	// streams ends when the open streams must.
+	streams context.Context
 }
 
 func newHTTPServer(f *facade, options Options) *httpServer {
@@ -47,7 +47,9 @@ func newHTTPServer(f *facade, options Options) *httpServer {
 func (s *httpServer) serve(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	s.stopping = ctx
+	streams, endStreams := context.WithCancel(context.WithoutCancel(ctx))
+	defer endStreams()
+	s.streams = streams
 	mux := http.NewServeMux()
 	mux.Handle("/mcp", s.admit(s.serveMCP))
 	mux.Handle("/mcp/{$}", s.admit(s.serveMCP))
@@ -70,6 +72,10 @@ func (s *httpServer) serve(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 
+	go func() {
+		defer endStreams()
+		s.awaitCalls(streams)
+	}()
 	answered := make(chan struct{})
 	go func() {
 		defer close(answered)
@@ -82,6 +88,19 @@ func (s *httpServer) serve(ctx context.Context) error {
 		_ = session.Close()
 	}
 	return err
+}
+
+// awaitCalls returns once no tool call has run for a moment, or at once if none
+// is running. A client gives up on its calls when its stream ends, even on one
+// whose answer has just arrived.
+func (s *httpServer) awaitCalls(ctx context.Context) {
+	for quietAt := time.Now(); ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
+		if s.f.calls.Load() > 0 {
+			quietAt = time.Now().Add(lastWords / 2)
+		} else if !time.Now().Before(quietAt) {
+			return
+		}
+	}
 }
 
 // closeUnused closes, when ctx ends, the connections that have carried no

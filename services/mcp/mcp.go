@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	gosdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -88,6 +89,8 @@ type facade struct {
 	tools  *catalog
 	// settled is closed once the plant is up, or has had its time to come up.
 	settled chan struct{}
+	// calls counts the tool calls that are running.
+	calls atomic.Int64
 }
 
 // Run serves MCP until ctx ends or, on standard input, until the input does.

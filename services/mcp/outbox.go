@@ -31,6 +31,9 @@ func (o *outbox) queue(send gosdk.MethodHandler) gosdk.MethodHandler {
 			return send(ctx, method, req)
 		}
 		session := req.GetSession()
+		if s, ok := session.(*gosdk.ServerSession); ok && s.InitializeParams() == nil {
+			return nil, nil // the library would notify a client that has not said a word yet
+		}
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		if o.waiting[session] == nil {

@@ -75,7 +75,7 @@ func (r *response) tend() {
 				return
 			}
 			r.Flush()
-		case <-r.server.stopping.Done():
+		case <-r.server.streams.Done():
 			return
 		case <-r.ctx.Done():
 			return

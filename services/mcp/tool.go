@@ -99,6 +99,8 @@ func encode(v any) (json.RawMessage, error) {
 // addTool lists a tool, in place of any of the same name.
 func (f *facade) addTool(t tool, handle handler) {
 	f.server.AddTool(t.definition, func(ctx context.Context, req *gosdk.CallToolRequest) (*gosdk.CallToolResult, error) {
+		f.calls.Add(1)
+		defer f.calls.Add(-1)
 		var result any
 		args, err := f.checkArguments(t, req.Params.Arguments)
 		if err == nil {
