@@ -7,4 +7,5 @@ require (
 	github.com/eclipse/paho.golang v0.24.0
 	github.com/modelcontextprotocol/go-sdk v1.8.0
 	github.com/simonvetter/modbus v1.6.4
+	golang.org/x/sys v0.49.0
 )

@@ -39,11 +39,12 @@ func TestMain(m *testing.M) {
 
 var build = sync.OnceValues(func() (string, error) {
 	path := filepath.Join(buildDir, "plantbus")
-	flags, cgo := "-race=false", "CGO_ENABLED=0"
+	// With -trimpath, the test of `go install` finds the dependencies compiled.
+	mode, cgo := "-trimpath", "CGO_ENABLED=0"
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		flags, cgo = "-race", "CGO_ENABLED=1"
+		mode, cgo = "-race", "CGO_ENABLED=1"
 	}
-	cmd := exec.Command("go", "build", flags, "-buildvcs=false", "-o", path, "github.com/plantbus/plantbus/cmd/plantbus")
+	cmd := exec.Command("go", "build", mode, "-buildvcs=false", "-o", path, "github.com/plantbus/plantbus/cmd/plantbus")
 	cmd.Env = append(os.Environ(), cgo)
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build plantbus: %w\n%s", err, output)

@@ -1,0 +1,210 @@
+package e2e
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/testkit"
+	"github.com/plantbus/plantbus/sdk/bus"
+)
+
+// rogue stands where the policy would, with its login and its key, and sends
+// the driver whatever a test crafts.
+type rogue struct {
+	*plant
+	conn    *bus.Conn
+	results chan []byte
+}
+
+// startRogue runs the broker and the driver, and no real policy.
+func startRogue(t *testing.T, driverFlags ...string) *rogue {
+	t.Helper()
+	t.Parallel()
+	p := newPlant(t)
+	p.serve("broker")
+	p.serve("modbus", driverFlags...)
+	return p.rogue()
+}
+
+func (p *plant) rogue() *rogue {
+	r := &rogue{plant: p, results: make(chan []byte, 100)}
+	r.conn = p.connect(contracts.Policy, func(c *bus.Conn) {
+		c.Subscribe(func(m bus.Message) { r.results <- m.Payload }, contracts.ChannelEvent, "modbus", contracts.EventResult)
+	}).Conn
+	return r
+}
+
+// sign signs with the key of one principal, under the name of another or the same.
+func (p *plant) sign(name, keyOf string, message contracts.Signable) contracts.Envelope {
+	p.t.Helper()
+	envelope, err := contracts.Sign(name, p.credentials(keyOf).PrivateKey, message)
+	testkit.Must(p.t, err)
+	return envelope
+}
+
+func speedRequest(principal string, speed int64) contracts.Request {
+	return contracts.Request{
+		Origin: contracts.Origin{ID: rand.Text(), Site: "mill", Principal: principal, Time: time.Now()},
+		Device: "mixer", Action: contracts.ActionWrite, Point: "speed", Value: contracts.Int(speed), OperatorID: "test", Reason: "a test",
+	}
+}
+
+// plan has the driver plan a request, and returns the permit that the policy would sign.
+func (r *rogue) plan(request contracts.Envelope) contracts.Permit {
+	r.t.Helper()
+	testkit.Until(r.t, "the driver is online", func() bool { return r.conn.Presence("modbus").Online })
+	prepare, err := json.Marshal(contracts.Prepare{Request: request, Nonce: rand.Text()})
+	testkit.Must(r.t, err)
+	answer, err := r.conn.CallSigned(r.t.Context(), "modbus", prepare, contracts.ChannelPlan, "modbus")
+	testkit.Must(r.t, err)
+	if answer.Error != nil {
+		r.t.Fatal(answer.Error)
+	}
+	return contracts.Permit{
+		Request: request, Plan: contracts.Digest(answer.Result), Ticket: decode[contracts.Plan](r.t, string(answer.Result)).Ticket,
+		Deadline: contracts.Millis(contracts.TicketLife),
+	}
+}
+
+// planSpeed is plan for an honest request from claude.
+func (r *rogue) planSpeed(speed int64) contracts.Permit {
+	r.t.Helper()
+	return r.plan(r.sign("claude", "claude", speedRequest("claude", speed)))
+}
+
+func (r *rogue) countersign(permit contracts.Permit) contracts.Envelope {
+	return r.sign(contracts.Policy, contracts.Policy, permit)
+}
+
+func (r *rogue) send(permit contracts.Envelope) {
+	r.t.Helper()
+	testkit.Must(r.t, r.conn.Publish(permit.Bytes(), contracts.ChannelPermit, "modbus"))
+}
+
+// expectResult takes the driver's next result, and verifies its signature.
+func (r *rogue) expectResult(permit contracts.Permit, want contracts.Status) contracts.Result {
+	r.t.Helper()
+	result, err := bus.Verify[contracts.Result](r.conn, "modbus", receive(r.t, r.results))
+	testkit.Must(r.t, err)
+	if result.Ticket != permit.Ticket || result.Status != want {
+		r.t.Fatalf("the ticket %s should be %s, and the driver reports %+v (%v)", permit.Ticket, want, result, result.Error)
+	}
+	return result
+}
+
+// expectRefusal waits for the driver to log that it cannot trust a permit.
+func (r *rogue) expectRefusal(cause string) {
+	r.t.Helper()
+	driver := r.services["modbus"]
+	driver.await(&driver.stderr, "permit refused")
+	driver.await(&driver.stderr, cause)
+}
+
+// expectOnly sends a proper permit behind all that went before, and expects
+// the device to have seen just the earlier writes and that one. So the driver
+// was able to write, and has had its chance to.
+func (r *rogue) expectOnly(earlier ...uint16) {
+	r.t.Helper()
+	permit := r.planSpeed(7)
+	r.send(r.countersign(permit))
+	r.expectResult(permit, contracts.StatusApplied)
+	r.expectWrites(append(earlier, 7)...)
+}
+
+func receive[T any](t testing.TB, from <-chan T) (v T) {
+	t.Helper()
+	select {
+	case v = <-from:
+	case <-time.After(patience):
+		t.Fatal("nothing has arrived")
+	}
+	return v
+}
+
+func listen(t testing.TB) net.Listener {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	testkit.Must(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	return listener
+}
+
+// freeAddress is for a server that cannot be given port 0.
+func freeAddress(t testing.TB) *net.TCPAddr {
+	listener := listen(t)
+	testkit.Must(t, listener.Close())
+	return listener.Addr().(*net.TCPAddr)
+}
+
+// useMosquitto gives the plant a broker with no logins and no ACL, and returns its address.
+func (p *plant) useMosquitto() string {
+	p.t.Helper()
+	program, address := testkit.Program(p.t, "mosquitto"), freeAddress(p.t)
+	config := filepath.Join(p.dir, "mosquitto.conf")
+	testkit.Must(p.t, os.WriteFile(config, fmt.Appendf(nil, "listener %d 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true\n", address.Port), 0o644))
+	broker := start(p.t, exec.Command(program, "-c", config))
+	broker.await(&broker.stderr, " running")
+	p.busFlags = []string{"--bus", "mqtt://" + address.String()}
+	return address.String()
+}
+
+// cable carries TCP connections to an address, while it is plugged in.
+type cable struct {
+	net.Listener
+	mu        sync.Mutex
+	unplugged bool
+	sockets   []net.Conn
+}
+
+func newCable(t testing.TB, to string) *cable {
+	c := &cable{Listener: listen(t)}
+	t.Cleanup(func() { c.plug(false) })
+	go func() {
+		for {
+			near, err := c.Accept()
+			if err != nil {
+				return
+			}
+			c.carry(near, to)
+		}
+	}()
+	return c
+}
+
+func (c *cable) carry(near net.Conn, to string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.unplugged {
+		if far, err := net.Dial("tcp", to); err == nil {
+			c.sockets = append(c.sockets, near, far)
+			for _, ends := range [][2]net.Conn{{near, far}, {far, near}} {
+				go func() {
+					_, _ = io.Copy(ends[0], ends[1])
+					_ = ends[0].Close()
+				}()
+			}
+			return
+		}
+	}
+	_ = near.Close()
+}
+
+func (c *cable) plug(in bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.unplugged = !in
+	for _, socket := range c.sockets {
+		_ = socket.Close()
+	}
+	c.sockets = nil
+}
