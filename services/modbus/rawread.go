@@ -18,6 +18,7 @@ const (
 
 type readArgs struct {
 	where
+	Device       string     `json:"device"`
 	FunctionCode wire.Table `json:"function_code"`
 	Address      int        `json:"address"`
 	Count        int        `json:"count,omitzero"`

@@ -1,0 +1,278 @@
+package importer
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/text/unicode/norm"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/services/modbus/internal/codec"
+	"github.com/plantbus/plantbus/services/modbus/internal/wire"
+)
+
+func isBlank(cell string) bool {
+	return slices.Contains([]string{"", "-", "--", "---", "–", "—", "/", "n/a"}, strings.ToLower(cell))
+}
+
+// plain gives digits, signs and letters their ASCII forms, in lower case and without spaces.
+func plain(cell string) string {
+	return plainer.Replace(strings.ToLower(norm.NFKC.String(cell)))
+}
+
+var plainer = strings.NewReplacer(" ", "", "−", "-", "–", "-", "'", "", "’", "")
+
+// byName turns lists of spellings into a lookup table.
+func byName[T comparable](spelled map[T]string) map[string]T {
+	lookup := map[string]T{}
+	for value, names := range spelled {
+		for name := range strings.FieldsSeq(names) {
+			lookup[name] = value
+		}
+	}
+	return lookup
+}
+
+var typeNames = byName(map[contracts.DataType]string{
+	contracts.TypeBool:    "bool boolean bit binary digital coil discrete",
+	contracts.TypeUint16:  "uint16 u16 uint16t word uword ushort unsignedshort unsigned16 unsignedint16 int16u 16bitunsigned 16bitunsignedinteger unsigned16bit bitfield16 enum16 bitmap16 acc16",
+	contracts.TypeInt16:   "int16 i16 s16 sint16 int16t sword short signedshort signed16 signedint16 int16s 16bitsigned 16bitsignedinteger signed16bit sunssf",
+	contracts.TypeUint32:  "uint32 u32 uint32t dword udword udint ulong unsignedlong unsigned32 unsignedint32 int32u 32bitunsigned 32bitunsignedinteger unsigned32bit bitfield32 enum32 bitmap32 acc32",
+	contracts.TypeInt32:   "int32 i32 s32 sint32 int32t sdword dint long signedlong signed32 signedint32 int32s 32bitsigned 32bitsignedinteger signed32bit",
+	contracts.TypeUint64:  "uint64 u64 uint64t qword lword ulint unsigned64 int64u 64bitunsigned acc64",
+	contracts.TypeInt64:   "int64 i64 s64 sint64 int64t lint llong longlong signed64 int64s 64bitsigned",
+	contracts.TypeFloat32: "float32 f32 real real32 single fp32 ieee754 32bitfloat float32bit",
+	contracts.TypeFloat64: "float64 f64 double lreal real64 fp64 64bitfloat",
+	contracts.TypeString:  "string str ascii text utf8",
+})
+
+// Families are the spellings that leave the width to a length column.
+var families = byName(map[string]string{
+	"int":   "int integer signed signedint signedinteger",
+	"uint":  "uint unsigned unsignedint unsignedinteger enum bitfield bitmap",
+	"float": "float floatingpoint",
+})
+
+// structCodes are Python's, in which letter case is the sign.
+var structCodes = map[string]contracts.DataType{
+	"H": contracts.TypeUint16, "h": contracts.TypeInt16, "I": contracts.TypeUint32, "i": contracts.TypeInt32,
+	"L": contracts.TypeUint32, "l": contracts.TypeInt32, "Q": contracts.TypeUint64, "q": contracts.TypeInt64,
+	"f": contracts.TypeFloat32, "F": contracts.TypeFloat32, "d": contracts.TypeFloat64, "D": contracts.TypeFloat64,
+}
+
+var sizedString = regexp.MustCompile(`^(?:string|str|ascii|char)(\d{1,3})$`)
+
+// cellType is a data type as spelled.
+type cellType struct {
+	dataType contracts.DataType
+	family   string
+	order    *codec.Order
+	// size is the number in string(20), which may count characters or registers.
+	size int
+}
+
+func parseType(cell string) (t cellType, ok bool) {
+	if len(cell) == 2 && strings.Contains("<>!", cell[:1]) {
+		if t.dataType, ok = structCodes[cell[1:]]; cell[0] == '<' {
+			t.order = new(codec.DCBA)
+		}
+		return t, ok
+	}
+	name := key(cell)
+	for _, order := range codec.Orders {
+		if rest, found := strings.CutSuffix(name, strings.ToLower(order.String())); found {
+			name, t.order = rest, &order
+		}
+	}
+	if match := sizedString.FindStringSubmatch(name); match != nil {
+		t.size, _ = strconv.Atoi(match[1])
+		name = "string"
+	}
+	t.dataType, t.family = typeNames[name], families[name]
+	return t, t.dataType != "" || t.family != ""
+}
+
+func isType(cell string) bool {
+	_, ok := parseType(cell)
+	return ok
+}
+
+// The Modicon prefixes are not the function codes: 3x is read by function 4, and 4x by 3.
+var tableNames = byName(map[wire.Table]string{
+	wire.Coils:            "coil coils coilstatus discreteoutput discreteoutputs 0x",
+	wire.DiscreteInputs:   "discreteinput discreteinputs discrete inputstatus di 1x",
+	wire.HoldingRegisters: "holding holdingregister holdingregisters holdingreg hr 4x",
+	wire.InputRegisters:   "input inputregister inputregisters inputreg ir 3x",
+})
+
+var (
+	functionCodes = regexp.MustCompile(`0x[\da-f]+|\d+(?:\.0)?`)
+	onlyCodes     = regexp.MustCompile(`^((fc|f|0x[\da-f]+|\d|h)|[^\pL\pN])+$`)
+	tableByWrite  = map[uint64]wire.Table{5: wire.Coils, 15: wire.Coils, 6: wire.HoldingRegisters, 16: wire.HoldingRegisters}
+)
+
+// parseTable reads a table's name, or function codes such as "03/06/16", of which the first read counts.
+func parseTable(cell string) (table wire.Table) {
+	name := strings.TrimPrefix(key(cell), "read")
+	if table = cmp.Or(tableNames[name], tableNames[strings.TrimPrefix(strings.Trim(name, "0123456789"), "read")]); table != 0 {
+		return table
+	}
+	if cell = strings.ToLower(norm.NFKC.String(cell)); !onlyCodes.MatchString(cell) {
+		return 0
+	}
+	for _, text := range functionCodes.FindAllString(cell, -1) {
+		code, _ := parseWhole(text)
+		if code >= 1 && code <= 4 {
+			return wire.Table(code)
+		}
+		table = cmp.Or(table, tableByWrite[code])
+	}
+	return table
+}
+
+func isTable(cell string) bool { return parseTable(cell) != 0 }
+
+// headingTable is the table that a heading such as "Input registers (read only)" announces.
+func headingTable(heading string) (table wire.Table) {
+	for phrase, named := range map[string]wire.Table{
+		"coils": wire.Coils, "discreteinput": wire.DiscreteInputs, "holdingregister": wire.HoldingRegisters, "inputregister": wire.InputRegisters,
+	} {
+		if strings.Contains(key(heading), phrase) {
+			if table != 0 {
+				return 0
+			}
+			table = named
+		}
+	}
+	return cmp.Or(table, tableNames[key(heading)])
+}
+
+var orderNames = byName(map[codec.Order]string{
+	codec.ABCD: "abcd big bigendian none highwordfirst",
+	codec.CDAB: "cdab word wordswap wordswapped lowwordfirst",
+	codec.BADC: "badc byte byteswap byteswapped",
+	codec.DCBA: "dcba wordbyte",
+})
+
+func parseOrder(cell string) (*codec.Order, error) {
+	order, ok := orderNames[key(cell)]
+	if !ok {
+		return nil, fmt.Errorf("the byte order %.40q is not known, or means different things to different vendors: use ABCD, CDAB, BADC or DCBA", cell)
+	}
+	return &order, nil
+}
+
+func parseWhole(cell string) (uint64, error) {
+	text := plain(cell)
+	if hex, ok := strings.CutPrefix(text, "0x"); ok {
+		return strconv.ParseUint(hex, 16, 31)
+	}
+	return strconv.ParseUint(strings.TrimSuffix(strings.TrimSuffix(text, ".0"), ",0"), 10, 31)
+}
+
+// cellAddress is an address as spelled.
+type cellAddress struct {
+	// first is as a profile takes it, and count is that of a range such as 5000-5003.
+	first string
+	count int
+	// suffix is the 3 of 40001.3.
+	suffix *int
+}
+
+var (
+	thousands      = regexp.MustCompile(`\b([1-9]\d{0,2})[.,](\d{3})\b`)
+	addressPattern = regexp.MustCompile(`^(0x[\da-f]{1,4}|[\da-f]{1,5}h|[134]x\d{4,5}|\d{1,6})(?:[.,:](\d{1,2})|(?:-|~|\.{2,3}|to)(0x[\da-f]{1,4}|[\da-f]{1,5}h|\d{1,6}))?$`)
+	hexRuns        = regexp.MustCompile(`(?:0x)?([\da-f]+)h?`)
+)
+
+func parseAddress(cell string, hex bool) (a cellAddress, ok bool) {
+	text := thousands.ReplaceAllString(plain(cell), "$1$2")
+	if hex {
+		digits, bit, hasBit := strings.Cut(plain(cell), ".")
+		if text = hexRuns.ReplaceAllString(digits, "0x$1"); hasBit {
+			text += "." + bit
+		}
+	}
+	match := addressPattern.FindStringSubmatch(text)
+	if match == nil {
+		return a, false
+	}
+	spell := func(address string) string {
+		if digits, ok := strings.CutSuffix(address, "h"); ok {
+			address = "0x" + digits
+		}
+		if digits, ok := strings.CutPrefix(address, "0x"); ok {
+			return "0x" + strings.ToUpper(digits)
+		}
+		return strings.Replace(address, "x", "", 1)
+	}
+	a.first = spell(match[1])
+	if suffix, err := strconv.Atoi(match[2]); err == nil {
+		a.suffix = &suffix
+	}
+	if match[3] == "" {
+		return a, true
+	}
+	first, _ := parseWhole(a.first)
+	last, _ := parseWhole(spell(match[3]))
+	a.count = int(last) - int(first) + 1
+	return a, a.count > 0
+}
+
+func isAddress(cell string) bool {
+	_, ok := parseAddress(cell, false)
+	return ok
+}
+
+var (
+	// doubtful could have a decimal mark or a thousands mark.
+	doubtful      = regexp.MustCompile(`^[+-]?[1-9]\d{0,2}[.,]\d{3}$`)
+	numberPattern = regexp.MustCompile(`^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?$`)
+)
+
+// parseNumber takes either decimal mark. mark is the list's own, if that is known.
+func parseNumber(cell, mark string) (float64, error) {
+	text := plain(cell)
+	point, comma := strings.LastIndex(text, "."), strings.LastIndex(text, ",")
+	switch {
+	case doubtful.MatchString(text) && mark == "":
+		return 0, fmt.Errorf("%q could have a decimal mark or a thousands mark: write it without the one, or with a fourth decimal", cell)
+	case doubtful.MatchString(text) && !strings.Contains(text, mark):
+		text = strings.NewReplacer(".", "", ",", "").Replace(text)
+	case comma > point:
+		text = strings.NewReplacer(".", "", ",", ".").Replace(text)
+	default:
+		text = strings.ReplaceAll(text, ",", "")
+	}
+	n, err := strconv.ParseFloat(text, 64)
+	if err != nil || !numberPattern.MatchString(text) || n != 0 && (math.Abs(n) < 1e-30 || math.Abs(n) > 1e30) {
+		return 0, fmt.Errorf("%.40q is not a number", cell)
+	}
+	return n, nil
+}
+
+// parseScale also takes 1/10, /10 and x0.1.
+func parseScale(cell, mark string) (float64, error) {
+	if above, below, isFraction := strings.Cut(plain(cell), "/"); isFraction {
+		a, aErr := parseNumber(cmp.Or(above, "1"), mark)
+		b, bErr := parseNumber(below, mark)
+		if aErr == nil && bErr == nil && a != 0 && b != 0 {
+			return a / b, nil
+		}
+	}
+	bare := strings.TrimLeft(plain(cell), "x×*")
+	n, err := parseNumber(bare, mark)
+	switch {
+	case err != nil:
+	case bare != plain(cell) && n > 1:
+		err = fmt.Errorf("%q may mean that the value was multiplied, or is to be: write it as %v or %v", cell, 1/n, n)
+	case n <= 0 && n == math.Trunc(n):
+		err = fmt.Errorf("%q looks like a power of ten: write the factor itself, %v", cell, math.Pow(10, n))
+	}
+	return n, err
+}

@@ -1,0 +1,271 @@
+package importer
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/text/unicode/norm"
+
+	"github.com/plantbus/plantbus/internal/suggest"
+)
+
+// field is what a column means, as --column names it.
+type field string
+
+const (
+	fieldName         field = "name"
+	fieldAddress      field = "address"
+	fieldHexAddress   field = "address_hex"
+	fieldTable        field = "function_code"
+	fieldType         field = "data_type"
+	fieldLength       field = "length"
+	fieldBit          field = "bit"
+	fieldOrder        field = "byte_order"
+	fieldScale        field = "scale"
+	fieldDivisor      field = "divisor"
+	fieldDecimals     field = "decimals"
+	fieldOffset       field = "offset"
+	fieldNotAvailable field = "not_available"
+	fieldUnit         field = "unit"
+	fieldDescription  field = "description"
+)
+
+// spelling is the headers of a field, best first, as [key] gives them. Where a
+// header has several meanings in the wild, fits must hold for most of its cells.
+type spelling struct {
+	field   field
+	headers string
+	fits    func(cell string) bool
+}
+
+// spellings are tried in order, and a field or a column is taken once.
+var spellings = []spelling{
+	{fieldAddress, "address modbusaddress registeraddress pointaddress startaddress startingaddress dataaddress addressdec addressdecimal decimaladdress addr regaddr regaddress adresse registeradresse", nil},
+	{fieldAddress, "register modbusregister registernumber registerno startregister reg dec decimal", isAddress},
+	{fieldHexAddress, "addresshex hexaddress registerhex registeraddresshex modbusaddresshex startaddresshex addrhex adressehex hex", nil},
+	{fieldAddress, "offset", isAddress},
+	{fieldTable, "functioncode function fc func readfunction readfunctioncode modbusfunction functioncodes funktionscode registertype regtype modbustype inputtype objecttype table area type typ", isTable},
+	{fieldType, "datatype dataformat datentyp valuetype vartype", nil},
+	{fieldType, "type typ format registertype modbusregister encoding", isType},
+	{fieldType, "type typ", nil},
+	{fieldTable, "functioncode fc funktionscode registertype regtype table", nil},
+	{fieldName, "name tagname volttronpointname pointname registername signalname parametername variablename itemname tag point signal parameter variable symbol label bezeichnung", nil},
+	{fieldName, "register item description beschreibung", nil},
+	{fieldLength, "length size count quantity registers registercount numberofregisters noofregisters words wordcount len regs lengthbytes sizebytes bytes länge anzahl", nil},
+	{fieldBit, "bit bitnumber bitno bitposition bitoffset", nil},
+	{fieldOrder, "byteorder wordorder endianness endian swap", nil},
+	{fieldScale, "scale scalefactor scalingfactor multiplier factor resolution coefficient faktor skalierung", nil},
+	{fieldScale, "scaling", func(cell string) bool { return strings.ContainsAny(cell, "0123456789") }},
+	{fieldDivisor, "divisor divider divideby teiler", nil},
+	{fieldDecimals, "decimals decimalplaces nachkommastellen", nil},
+	{fieldOffset, "valueoffset offset", nil},
+	{fieldNotAvailable, "notavailable nanvalue nan invalidvalue", nil},
+	{fieldUnit, "unit units engunits engineeringunits engineeringunit unitofmeasurement uom einheit", nil},
+	{fieldDescription, "description desc notes note comment comments remarks remark meaning beschreibung kommentar", nil},
+}
+
+var (
+	notInKey  = regexp.MustCompile(`[^\pL\pN]+`)
+	bracketed = regexp.MustCompile(`[(\[][^)\]]*[)\]]`)
+)
+
+// key is text without letter case, spaces and punctuation.
+func key(text string) string {
+	return notInKey.ReplaceAllString(strings.ToLower(norm.NFKC.String(text)), "")
+}
+
+// headerKey also drops a remark in brackets, unless it changes what the numbers mean.
+func headerKey(header string) string {
+	return key(bracketed.ReplaceAllStringFunc(norm.NFKC.String(header), func(remark string) string {
+		switch remark = key(remark); {
+		case strings.HasPrefix(remark, "hex"):
+			return "hex"
+		case strings.HasPrefix(remark, "byte"):
+			return "bytes"
+		}
+		return ""
+	}))
+}
+
+func checkMappings(mappings map[string]string) error {
+	known := map[string]bool{}
+	for _, s := range spellings {
+		known[string(s.field)] = true
+	}
+	for name := range mappings {
+		if !known[name] {
+			return fmt.Errorf("--column takes FIELD=HEADER, and %.40q is no field%s (the fields are %s)",
+				name, suggest.Hint(name, maps.Keys(known)), strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+		}
+	}
+	return nil
+}
+
+// essentialScore is that of a header with an address and a name.
+const essentialScore = 200
+
+// findHeader returns the row, near the top, that names the most fields.
+func (j *job) findHeader(s *sheet) (index, best int) {
+	for i, candidate := range s.rows[:min(len(s.rows), headerSearch)] {
+		columns, score := j.match(candidate, s.rows[i+1:min(len(s.rows), i+headerSearch)]), 0
+		for f := range columns {
+			if score++; f == fieldName || f == fieldAddress || f == fieldHexAddress {
+				score += essentialScore / 2
+			}
+		}
+		// With nothing recognised, the first of the widest rows is the best guess for a message.
+		if score > best || best == 0 && len(candidate.filled()) > len(s.rows[index].filled()) {
+			index, best = i, score
+		}
+	}
+	return index, best
+}
+
+// match gives fields their columns. A field that --column sets to nothing gets none.
+func (j *job) match(header row, body []row) map[field]int {
+	columns, taken := map[field]int{}, map[int]bool{}
+	keys := make([]string, len(header.cells))
+	for column, cell := range header.cells {
+		keys[column] = headerKey(cell)
+	}
+	for name, wanted := range j.Column {
+		column := slices.IndexFunc(header.cells, func(cell string) bool { return strings.EqualFold(cell, tidy(wanted)) })
+		if column < 0 && key(wanted) != "" {
+			column = slices.IndexFunc(header.cells, func(cell string) bool { return key(cell) == key(wanted) })
+		}
+		if wanted != "" && column >= 0 {
+			columns[field(name)], taken[column] = column, true
+		}
+	}
+	settled := func(fields ...field) bool {
+		return slices.ContainsFunc(fields, func(f field) bool {
+			_, found := columns[f]
+			_, mapped := j.Column[string(f)]
+			return found || mapped
+		})
+	}
+	for _, s := range spellings {
+		for want := range strings.FieldsSeq(s.headers) {
+			for column, have := range keys {
+				isAddress := s.field == fieldAddress || s.field == fieldHexAddress
+				if have != want || taken[column] || settled(s.field) || isAddress && settled(fieldAddress, fieldHexAddress) {
+					continue
+				}
+				if s.fits == nil || mostly(body, column, s.fits) {
+					columns[s.field], taken[column] = column, true
+				}
+			}
+		}
+	}
+	return columns
+}
+
+func mostly(rows []row, column int, fits func(string) bool) bool {
+	balance := 0
+	for _, r := range rows {
+		if cell := r.cell(column); fits(cell) {
+			balance++
+		} else if !isBlank(cell) && len(r.filled()) > 1 {
+			balance--
+		}
+	}
+	return balance > 0
+}
+
+// table is a sheet whose columns are understood.
+type table struct {
+	*sheet
+	header  row
+	body    []row
+	columns map[field]int
+}
+
+func (t *table) has(f field) bool {
+	_, ok := t.columns[f]
+	return ok
+}
+
+// get returns a row's cell for a field, and nothing for such fillers as a dash.
+func (t *table) get(r row, f field) string {
+	if column, ok := t.columns[f]; ok && !isBlank(r.cell(column)) {
+		return r.cell(column)
+	}
+	return ""
+}
+
+// other returns the column with that header if no field has it, or -1.
+func (t *table) other(header string) int {
+	column := slices.IndexFunc(t.header.cells, func(cell string) bool { return headerKey(cell) == header })
+	if slices.Contains(slices.Collect(maps.Values(t.columns)), column) {
+		return -1
+	}
+	return column
+}
+
+func (j *job) understand(s *sheet) (*table, error) {
+	if len(s.rows) == 0 {
+		return nil, fmt.Errorf("it is empty")
+	}
+	index, _ := j.findHeader(s)
+	t := &table{sheet: s, header: s.rows[index], body: s.rows[index+1:]}
+	t.columns = j.match(t.header, t.body)
+	found := fmt.Sprintf("%s has the headers %.400s", s.where(t.header), fmt.Sprintf("%q", t.header.filled()))
+	for _, name := range slices.Sorted(maps.Keys(j.Column)) {
+		if j.Column[name] != "" && !t.has(field(name)) {
+			return nil, fmt.Errorf("--column %s=%.80q matches no column: %s", name, j.Column[name], found)
+		}
+	}
+	if !t.has(fieldAddress) && !t.has(fieldHexAddress) {
+		return nil, fmt.Errorf("no column is recognised as the address: %s. Name it with --column address=HEADER", found)
+	}
+	if !t.has(fieldName) {
+		return nil, fmt.Errorf("no column is recognised as the name: %s. Name it with --column name=HEADER", found)
+	}
+	return t, j.checkDoubts(t)
+}
+
+// checkDoubts stops at a column that would give wrong numbers if it were misread or left out.
+func (j *job) checkDoubts(t *table) error {
+	_, scaleSet := j.Column[string(fieldScale)]
+	if gain := t.other("gain"); gain >= 0 && !scaleSet && !t.has(fieldScale) && !t.has(fieldDivisor) {
+		return fmt.Errorf("some vendors multiply by their %[1]q and others divide: say which with --column scale=%[1]q or --column divisor=%[1]q", t.header.cells[gain])
+	}
+	if _, set := j.Column[string(fieldOffset)]; !set && t.has(fieldOffset) && t.countsUp(fieldOffset) {
+		return fmt.Errorf("the column %[1]q looks like addresses: use it with --column address=%[1]q, leave it out with --column offset=, or add it to the values with --column offset=%[1]q", t.header.cells[t.columns[fieldOffset]])
+	}
+	for _, f := range slices.Sorted(maps.Keys(t.columns)) {
+		header := t.header.cells[t.columns[f]]
+		for column, other := range t.header.cells {
+			if _, set := j.Column[string(f)]; !set && column != t.columns[f] && headerKey(other) == headerKey(header) && f != fieldDescription {
+				return fmt.Errorf("both %q and %q could be the %s: choose with --column %[3]s=HEADER, after renaming one if they are the same", header, other, f)
+			}
+		}
+	}
+	for _, r := range t.body {
+		if cell := t.get(r, fieldAddress); bareHex.MatchString(cell) {
+			return fmt.Errorf("%s has the address %q, so the whole column may be hexadecimal: if it is, pass --column address_hex=%q", t.where(r), cell, t.header.cells[t.columns[fieldAddress]])
+		}
+	}
+	return nil
+}
+
+var bareHex = regexp.MustCompile(`^(?i)\d[\da-f]{0,2}[a-f][\da-f]{0,2}$`)
+
+// countsUp reports whether a field's cells are three or more different addresses.
+func (t *table) countsUp(f field) bool {
+	seen := map[uint64]bool{}
+	for _, r := range t.body {
+		if cell := t.get(r, f); cell != "" {
+			n, err := strconv.ParseUint(cell, 0, 16)
+			if err != nil {
+				return false
+			}
+			seen[n] = true
+		}
+	}
+	return len(seen) >= 3 && 2*len(seen) > len(t.body)
+}

@@ -1,0 +1,245 @@
+// Package importer turns a vendor's register list into a device profile.
+//
+// It never guesses silently: what it assumes is in the notes, a row that it
+// cannot take is listed with the reason, and a doubt about the whole list is an
+// error that names the flag which settles it.
+package importer
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/text/encoding/htmlindex"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"golang.org/x/text/unicode/norm"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/services/modbus/internal/codec"
+	"github.com/plantbus/plantbus/services/modbus/internal/wire"
+)
+
+const (
+	maxFileSize = 16 << 20
+	maxRows     = 100_000
+	// maxName leaves room, below the longest name of a point, for telling twins apart.
+	maxName = 200
+)
+
+// Options are what the list may not say. They are also the subcommand's flags.
+type Options struct {
+	Device       string            `required:"" placeholder:"NAME" help:"The device's name in the profile."`
+	Addressing   codec.Notation    `placeholder:"NOTATION" help:"How the list numbers addresses: zero_based, one_based or modicon (40001)."`
+	Column       map[string]string `placeholder:"FIELD=HEADER" mapsep:"none" help:"Take a field from the column with this header, or with no header from none. Repeats."`
+	FunctionCode wire.Table        `placeholder:"1-4" help:"The table of the rows that name none."`
+	ByteOrder    string            `placeholder:"ORDER" help:"The device's byte order: ABCD, CDAB, BADC or DCBA."`
+	Host         string            `placeholder:"HOST" help:"The device's host, so that the profile loads as it is."`
+	Sheet        []string          `placeholder:"NAME" sep:"none" help:"The sheet to import, where several hold registers. Repeats."`
+	Encoding     string            `placeholder:"NAME" help:"The encoding of a text file that is not Unicode, such as windows-1252."`
+}
+
+// Result is a profile, and what its reader should know.
+type Result struct {
+	// YAML has a top-level devices key, as a file that plant.yaml includes does.
+	YAML     []byte
+	Imported int
+	Skipped  []Skipped
+	Notes    []string
+}
+
+// Skipped is a row that is not in the profile.
+type Skipped struct{ Where, Name, Why string }
+
+// register is a point on its way into the profile.
+type register struct {
+	name, unit, description string
+	// address is spelled as in the list, and at is what it means.
+	address  string
+	at       wire.Range
+	dataType contracts.DataType
+	order    *codec.Order
+	bit      *int
+	// scale is zero where there is none.
+	scale, offset      float64
+	notAvailable, poll string
+	enum               []pair
+}
+
+type pair struct{ key, value string }
+
+// device is one entry of the profile.
+type device struct {
+	name      string
+	keys      []pair
+	registers []register
+	// taken holds where each name points, by its lower case.
+	taken map[string]string
+}
+
+// job is one import under way.
+type job struct {
+	Options
+	Result
+	devices []*device
+}
+
+// Import reads a CSV, TSV, xlsx or Home Assistant YAML file. name gives only its kind.
+// The skipped rows come back even beside an error.
+func Import(name string, file io.Reader, options Options) (Result, error) {
+	j := &job{Options: options}
+	if err := j.checkOptions(); err != nil {
+		return Result{}, err
+	}
+	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	switch kind := strings.ToLower(filepath.Ext(name)); {
+	case err != nil:
+	case len(data) > maxFileSize:
+		err = fmt.Errorf("the file is larger than %d MiB", maxFileSize>>20)
+	case slices.Contains([]string{".xls", ".ods", ".pdf"}, kind):
+		err = fmt.Errorf("a %s file cannot be read: save the table as xlsx or CSV", kind)
+	case kind == ".xlsx" || kind == ".xlsm":
+		err = j.readWorkbook(data)
+	case kind == ".yaml" || kind == ".yml":
+		err = j.readText(data, j.readHomeAssistant)
+	default:
+		err = j.readText(data, j.readDelimited)
+	}
+	if err == nil && j.Imported == 0 {
+		err = errors.New("it holds no register that can be imported")
+	}
+	if err == nil {
+		j.YAML, err = j.render()
+	}
+	return j.Result, err
+}
+
+func (j *job) checkOptions() error {
+	if err := contracts.CheckName(j.Device); err != nil {
+		return fmt.Errorf("--device: %w", err)
+	}
+	j.Addressing = codec.Notation(strings.ToLower(strings.ReplaceAll(string(j.Addressing), "-", "_")))
+	if j.Addressing != "" && !slices.Contains(codec.Notations, j.Addressing) {
+		return fmt.Errorf("--addressing is one of %v, not %.40q", codec.Notations, j.Addressing)
+	}
+	if j.FunctionCode > wire.InputRegisters {
+		return errors.New("--function-code is 1 (coils), 2 (discrete inputs), 3 (holding registers) or 4 (input registers)")
+	}
+	if _, err := codec.ParseOrder(cmp.Or(j.ByteOrder, "big")); err != nil {
+		return fmt.Errorf("--byte-order: %w", err)
+	}
+	return checkMappings(j.Column)
+}
+
+func (j *job) readText(data []byte, read func(text string) error) error {
+	encoding, err := htmlindex.Get(cmp.Or(j.Encoding, "utf-8"))
+	if err != nil {
+		return fmt.Errorf("--encoding %.40q is not known: use a name such as windows-1252, shift_jis or gbk", j.Encoding)
+	}
+	if data, _, err = transform.Bytes(unicode.BOMOverride(encoding.NewDecoder()), data); err != nil {
+		return err
+	}
+	if i := bytes.IndexAny(data, "\uFFFD\x00"); i >= 0 {
+		return fmt.Errorf("line %d is not %s text: save the file as UTF-8, or name its encoding, as in --encoding windows-1252",
+			1+bytes.Count(data[:i], []byte("\n")), cmp.Or(j.Encoding, "UTF-8"))
+	}
+	return read(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)))
+}
+
+func (j *job) note(format string, args ...any) {
+	if note := fmt.Sprintf(format, args...); !slices.Contains(j.Notes, note) {
+		j.Notes = append(j.Notes, note)
+	}
+}
+
+func (j *job) skip(where, name string, why error) {
+	j.Skipped = append(j.Skipped, Skipped{where, name, why.Error()})
+}
+
+func (j *job) newDevice(name string, keys ...pair) *device {
+	d := &device{name: name, keys: keys, taken: map[string]string{}}
+	j.devices = append(j.devices, d)
+	return d
+}
+
+var (
+	notInName = regexp.MustCompile(`[^\pL\pM\pN_]+`)
+	unnamed   = regexp.MustCompile(`(?i)^(reserved?|reserviert|spare|unused|not_used|n_a)?[_\d]*$`)
+)
+
+// pointName keeps a name that is one word, and turns a phrase into lower_case.
+func pointName(text string) string {
+	text = norm.NFKC.String(text)
+	name := strings.Trim(notInName.ReplaceAllString(text, "_"), "_")
+	if name != text {
+		name = strings.ToLower(name)
+	}
+	return strings.ToValidUTF8(name[:min(len(name), maxName)], "")
+}
+
+// add puts r into d, or says why the profile would not load with it. r.at.Count is set for a string only.
+func (j *job) add(d *device, r register) error {
+	label := r.name
+	if r.name = pointName(label); r.name == "" {
+		return errors.New("it has no name")
+	} else if unnamed.MatchString(r.name) && strings.Trim(r.name, "_0123456789") != "" {
+		return errors.New("it is marked as not in use")
+	}
+	if r.description == "" && r.name != label {
+		r.description = label
+	}
+	encoding := codec.Codec{Type: r.dataType, Length: r.at.Count}
+	if r.at.Count = encoding.Count(); r.at.Count < 1 {
+		return errors.New("a string needs its length in registers; if a column has it, name that with --column length=HEADER")
+	}
+	if err := r.check(&encoding); err != nil {
+		return err
+	}
+	place := fmt.Sprint(r.at, r.dataType)
+	if r.bit != nil {
+		place += strconv.Itoa(*r.bit)
+	}
+	for base, n := r.name, 0; d.taken[strings.ToLower(r.name)] != ""; n++ {
+		if d.taken[strings.ToLower(r.name)] == place {
+			return errors.New("it repeats an earlier row")
+		}
+		if r.name = base + "_" + r.address; n > 0 {
+			r.name += "_" + strconv.Itoa(len(d.registers))
+		}
+		j.note("Where a name repeats, the later ones end in their address.")
+	}
+	if j.Imported == maxRows {
+		return fmt.Errorf("a profile takes at most %d registers", maxRows)
+	}
+	d.registers, d.taken[strings.ToLower(r.name)] = append(d.registers, r), place
+	j.Imported++
+	return nil
+}
+
+func (r *register) check(encoding *codec.Codec) error {
+	if r.scale == 1 {
+		r.scale = 0
+	}
+	switch {
+	case r.at.Table.IsBits() && (r.dataType != contracts.TypeBool || r.bit != nil):
+		return fmt.Errorf("a %s is a single bit, and the row describes a register", r.at.Table)
+	case r.bit != nil && (*r.bit < 0 || *r.bit > 15):
+		return fmt.Errorf("a register has bits 0 to 15, not %d", *r.bit)
+	case !encoding.IsNumber() && (r.scale != 0 || r.offset != 0):
+		return fmt.Errorf("a %s cannot be scaled", r.dataType)
+	case !encoding.IsNumber():
+		r.notAvailable = ""
+	case r.notAvailable != "":
+		if _, err := encoding.ParsePattern(r.notAvailable); err != nil {
+			return fmt.Errorf("its not-available value: %w", err)
+		}
+	}
+	return r.at.Check(r.at.Table.MaxRead())
+}

@@ -1,0 +1,307 @@
+package importer
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/services/modbus/internal/codec"
+	"github.com/plantbus/plantbus/services/modbus/internal/wire"
+)
+
+// rowReader reads a table's rows, by the habits that the table shows as a whole.
+type rowReader struct {
+	*job
+	*table
+	// mark is the decimal mark, and empty where the list does not show it.
+	mark string
+	// perRegister is what the length column counts for one register: 1, 2 bytes or 16 bits.
+	perRegister int
+	// floatAddresses says that every address ends in .0, which then names no bit.
+	floatAddresses bool
+	// section is the table that the latest heading announced.
+	section wire.Table
+}
+
+func (j *job) readSheets(sheets ...*sheet) error {
+	d := j.newDevice(j.Device, pair{"host", j.Host}, pair{"port", "502"}, pair{"slave_id", "1"})
+	for _, s := range sheets {
+		t, err := j.understand(s)
+		if err != nil {
+			return err
+		}
+		rr := &rowReader{job: j, table: t}
+		rr.survey()
+		rr.noteColumns()
+		if err := rr.readRows(d); err != nil {
+			return err
+		}
+	}
+	if j.Addressing == "" {
+		j.note("Addresses are taken as zero_based. If the manual counts from 1, pass --addressing one_based.")
+	}
+	if j.ByteOrder == "" && slices.ContainsFunc(d.registers, func(r register) bool { return r.at.Count > 1 && r.order == nil && r.dataType != contracts.TypeString }) {
+		j.note("Values of several registers are taken as ABCD. Check one with `plantbus modbus probe`, and pass --byte-order if it differs.")
+	}
+	return nil
+}
+
+func (rr *rowReader) noteColumns() {
+	var used, unused []string
+	for _, f := range slices.Sorted(maps.Keys(rr.columns)) {
+		used = append(used, fmt.Sprintf("%s=%q", f, rr.header.cells[rr.columns[f]]))
+	}
+	for column, header := range rr.header.cells {
+		if header != "" && !slices.Contains(slices.Collect(maps.Values(rr.columns)), column) {
+			unused = append(unused, header)
+		}
+	}
+	rr.note("Columns: %s.", strings.Join(used, ", "))
+	if unused != nil {
+		rr.note("Other columns: %q. --column FIELD=HEADER takes one.", unused)
+	}
+}
+
+var decimalMark = regexp.MustCompile(`^[^.,]*\d([.,])\d+[^.,]*$`)
+
+func (rr *rowReader) survey() {
+	marks, lengths := map[string]bool{}, map[int]int{}
+	rr.floatAddresses = mostly(rr.body, rr.columns[fieldAddress], func(cell string) bool { return strings.HasSuffix(cell, ".0") || strings.HasSuffix(cell, ",0") })
+	for _, r := range rr.body {
+		for _, f := range []field{fieldScale, fieldDivisor, fieldOffset} {
+			if match := decimalMark.FindStringSubmatch(rr.get(r, f)); match != nil && !doubtful.MatchString(plain(match[0])) {
+				marks[match[1]] = true
+			}
+		}
+		t, _ := parseType(rr.get(r, fieldType))
+		if e := (codec.Codec{Type: t.dataType}); t.dataType != "" && e.IsNumber() {
+			length, _ := parseWhole(rr.get(r, fieldLength))
+			lengths[int(length)/e.Count()]++
+		}
+	}
+	if len(marks) == 1 {
+		rr.mark = slices.Collect(maps.Keys(marks))[0]
+	} else if len(marks) == 0 && rr.pointIsDecimal {
+		rr.mark = "."
+	}
+	rr.perRegister = slices.MaxFunc([]int{1, 2, 16}, func(a, b int) int { return cmp.Compare(lengths[a], lengths[b]) })
+	if rr.has(fieldLength) && strings.HasSuffix(headerKey(rr.header.cells[rr.columns[fieldLength]]), "bytes") {
+		rr.perRegister = 2
+	}
+	rr.section = headingTable(rr.name)
+	for _, title := range rr.rows[:len(rr.rows)-len(rr.body)-1] {
+		rr.section = cmp.Or(headingTable(strings.Join(title.filled(), " ")), rr.section)
+	}
+}
+
+func (rr *rowReader) readRows(d *device) error {
+	for _, r := range rr.body {
+		filled := r.filled()
+		if slices.EqualFunc(filled, rr.header.filled(), strings.EqualFold) {
+			continue // a header repeated on each page
+		}
+		if table := headingTable(filled[0]); len(filled) == 1 && table != 0 && !isAddress(filled[0]) {
+			rr.section = table
+			continue
+		}
+		reg, err := rr.read(r)
+		if _, ambiguous := errors.AsType[*codec.AmbiguousError](err); ambiguous {
+			return fmt.Errorf("%s: %w. Say which with --addressing modicon, --addressing one_based or --addressing zero_based", rr.where(r), err)
+		}
+		if err == nil {
+			err = rr.add(d, reg)
+		}
+		if err != nil {
+			rr.skip(rr.where(r), cmp.Or(reg.name, filled[0]), err)
+		}
+	}
+	return nil
+}
+
+func (rr *rowReader) read(r row) (register, error) {
+	reg := register{name: rr.get(r, fieldName), unit: rr.get(r, fieldUnit), description: rr.get(r, fieldDescription)}
+	cell := cmp.Or(rr.get(r, fieldAddress), rr.get(r, fieldHexAddress))
+	address, ok := parseAddress(cell, rr.get(r, fieldAddress) == "")
+	switch {
+	case cell == "":
+		return reg, errors.New("it has no address")
+	case !ok:
+		return reg, fmt.Errorf("%.40q is not an address", cell)
+	case rr.name == "" && slices.ContainsFunc(r.cells[min(len(r.cells), len(rr.header.cells)):], func(c string) bool { return c != "" }):
+		return reg, errors.New("it has more cells than the header, so a separator stands in a value without quotes")
+	}
+	for _, step := range []func(row, cellAddress, *register) error{rr.readPlace, rr.readType, rr.readBit, rr.readScale} {
+		if err := step(r, address, &reg); err != nil {
+			return reg, err
+		}
+	}
+	reg.notAvailable = strings.ReplaceAll(rr.get(r, fieldNotAvailable), " ", "")
+	return reg, nil
+}
+
+func (rr *rowReader) readPlace(r row, address cellAddress, reg *register) (err error) {
+	cell := rr.get(r, fieldTable)
+	table := parseTable(cell)
+	if cell != "" && table == 0 {
+		return fmt.Errorf("%.40q names no table: use a function code from 1 to 4, or coil, discrete input, holding or input", cell)
+	}
+	t, _ := parseType(rr.get(r, fieldType))
+	isBit := t.dataType == contracts.TypeBool && rr.get(r, fieldBit) == "" && (address.suffix == nil || rr.floatAddresses)
+	if table == wire.InputRegisters && isBit && key(cell) == "input" {
+		table = wire.DiscreteInputs
+	}
+	if rr.Addressing != codec.Modicon {
+		table = cmp.Or(table, rr.FunctionCode, rr.section)
+	}
+	if table, reg.at.Start, err = rr.Addressing.Resolve(address.first, table); err != nil {
+		return err
+	}
+	reg.address = address.first
+	if reg.at.Table = table; table == 0 {
+		reg.at.Table = rr.usualTable(r, isBit)
+	}
+	return nil
+}
+
+// usualTable is for a row that nothing places.
+func (rr *rowReader) usualTable(r row, isBit bool) wire.Table {
+	writable, readOnly := wire.HoldingRegisters, wire.InputRegisters
+	if isBit {
+		writable, readOnly = wire.Coils, wire.DiscreteInputs
+	}
+	column := rr.other("writable")
+	if column < 0 || !slices.ContainsFunc(rr.header.cells, func(header string) bool { return key(header) == "volttronpointname" }) {
+		rr.note("Rows that name no table are taken as holding registers, and bools as coils. --function-code changes that.")
+		return writable
+	}
+	rr.note("As in VOLTTRON, writable rows are holding registers and coils, and the others input registers and discrete inputs.")
+	if strings.EqualFold(r.cell(column), "true") {
+		return writable
+	}
+	return readOnly
+}
+
+func (rr *rowReader) readType(r row, address cellAddress, reg *register) (err error) {
+	cell, count := rr.get(r, fieldType), address.count
+	if text := rr.get(r, fieldLength); text != "" {
+		length, err := parseWhole(text)
+		if err != nil {
+			return fmt.Errorf("the length %.40q is not a whole number", text)
+		}
+		count = cmp.Or(count, (int(length)+rr.perRegister-1)/rr.perRegister)
+	}
+	t, known := parseType(cell)
+	switch {
+	case known:
+	case cell != "":
+		return fmt.Errorf("the type %.40q is not known: use bool, int16 to int64, uint16 to uint64, float32, float64 or string", cell)
+	case reg.at.Table.IsBits() || rr.get(r, fieldBit) != "" || address.suffix != nil && *address.suffix > 0:
+		t.dataType = contracts.TypeBool
+	case rr.has(fieldType) || count > 1:
+		return errors.New("it has no type")
+	default:
+		t.dataType = contracts.TypeUint16
+		rr.note("No column gives a type, so registers are taken as uint16.")
+	}
+	if t.family != "" {
+		usual := map[string]int{"int": 1, "uint": 1, "float": 2}[t.family]
+		if t.dataType = typeNames[fmt.Sprint(t.family, 16*cmp.Or(count, usual))]; t.dataType == "" {
+			return fmt.Errorf("no %s has a length of %d registers", t.family, count)
+		}
+	}
+	reg.dataType, reg.order, reg.at.Count = t.dataType, t.order, count
+	switch takes := (&codec.Codec{Type: t.dataType, Length: count}).Count(); {
+	case t.size > 0 && count == 0:
+		return fmt.Errorf("%q may count characters or registers: give the registers in a length column", cell)
+	case count != 0 && count != takes:
+		return fmt.Errorf("a %s takes %d of the row's %d addresses; give each value a row of its own", t.dataType, takes, count)
+	}
+	if order := rr.get(r, fieldOrder); order != "" {
+		reg.order, err = parseOrder(order)
+	}
+	return err
+}
+
+func (rr *rowReader) readBit(r row, address cellAddress, reg *register) error {
+	if cell := rr.get(r, fieldBit); cell != "" {
+		bit, err := parseWhole(strings.TrimPrefix(plain(cell), "bit"))
+		if err != nil {
+			return fmt.Errorf("%.40q is not the number of one bit", cell)
+		}
+		reg.bit = new(int(bit))
+	} else if s := address.suffix; s != nil && (*s > 0 || reg.dataType == contracts.TypeBool && !rr.floatAddresses) {
+		reg.bit = s
+	}
+	switch {
+	case reg.bit == nil || reg.dataType == contracts.TypeBool:
+	case reg.at.Count > 1 || !slices.Contains([]contracts.DataType{contracts.TypeUint16, contracts.TypeInt16}, reg.dataType):
+		return fmt.Errorf("it names a bit of a %s; give the bit's own register, as a bool", reg.dataType)
+	default:
+		reg.dataType = contracts.TypeBool
+	}
+	return nil
+}
+
+// scaledUnit is a unit with its resolution, such as 0.1V.
+var scaledUnit = regexp.MustCompile(`^(0[.,]0*1|10+) ?([^\d\s.,/-].*)$`)
+
+func (rr *rowReader) readScale(r row, _ cellAddress, reg *register) (err error) {
+	reg.scale = 1
+	if cell := rr.get(r, fieldScale); cell != "" {
+		if reg.scale, err = parseScale(cell, rr.mark); err != nil {
+			return fmt.Errorf("its scale: %w", err)
+		}
+	} else if match := scaledUnit.FindStringSubmatch(reg.unit); match != nil && !rr.has(fieldDivisor) && !rr.has(fieldDecimals) {
+		reg.scale, err = parseNumber(match[1], rr.mark)
+		reg.unit = match[2]
+		rr.note("A unit such as 0.1V is taken as a scale and a unit.")
+	}
+	number := func(f field, otherwise float64) float64 {
+		if cell := rr.get(r, f); cell != "" && err == nil {
+			if otherwise, err = parseNumber(cell, rr.mark); err != nil {
+				err = fmt.Errorf("its %s: %w", f, err)
+			}
+		}
+		return otherwise
+	}
+	divisor := number(fieldDivisor, 1) * math.Pow(10, number(fieldDecimals, 0))
+	if reg.offset = number(fieldOffset, 0); err != nil {
+		return err
+	}
+	if reg.scale /= divisor; reg.scale == 0 || math.IsInf(reg.scale, 0) || math.IsNaN(reg.scale) {
+		return errors.New("its divisor or decimals leave no usable scale")
+	}
+	return rr.readRanges(r, reg)
+}
+
+// readRanges takes Kepware's scaling, which maps a raw range onto a scaled one.
+func (rr *rowReader) readRanges(r row, reg *register) (err error) {
+	switch kind := key(r.cell(rr.other("scaling"))); kind {
+	case "", "none", "no":
+		return nil
+	case "linear":
+	default:
+		return fmt.Errorf("its scaling is %.40q, and a profile scales only linearly", kind)
+	}
+	var ends [4]float64
+	for i, header := range []string{"rawlow", "rawhigh", "scaledlow", "scaledhigh"} {
+		if ends[i], err = parseNumber(r.cell(rr.other(header)), rr.mark); err != nil {
+			return fmt.Errorf("its linear scaling: %w", err)
+		}
+	}
+	if ends[0] == ends[1] || ends[2] == ends[3] {
+		return errors.New("a range of its linear scaling is empty")
+	}
+	reg.scale = (ends[3] - ends[2]) / (ends[1] - ends[0])
+	reg.offset = (ends[2]*ends[1] - ends[3]*ends[0]) / (ends[1] - ends[0])
+	if negate := key(r.cell(rr.other("negatevalue"))); negate == "1" || negate == "true" {
+		reg.scale, reg.offset = -reg.scale, -reg.offset
+	}
+	return nil
+}
