@@ -67,6 +67,8 @@ type DeviceStatus struct {
 type PointsQuery struct {
 	Device string `json:"device"`
 	Search string `json:"search,omitzero"`
+	// Name asks instead for the one point that a read or a write of that name would mean.
+	Name   string `json:"name,omitzero"`
 	Offset int    `json:"offset,omitzero"`
 	Limit  int    `json:"limit,omitzero"`
 }
@@ -74,6 +76,10 @@ type PointsQuery struct {
 // PointsPage answers a [PointsQuery].
 type PointsPage struct {
 	Points []Point `json:"points"`
+	// Total counts the points of all pages.
+	Total int `json:"total"`
+	// Partial is the device's.
+	Partial bool `json:"partial,omitzero"`
 	// Next is the offset of the next page, or zero after the last.
 	Next int `json:"next,omitzero"`
 }
@@ -93,7 +99,7 @@ type ReadQuery struct {
 type ReadPage struct {
 	Readings []Reading `json:"readings"`
 	Next     int       `json:"next,omitzero"`
-	// MinInterval is the device's, which bounds how fresh evidence can be.
+	// MinInterval is the longest of the points', which bounds how fresh evidence can be.
 	MinInterval Millis `json:"min_interval_ms,omitzero"`
 }
 
@@ -110,6 +116,8 @@ type Reading struct {
 	// Time is when the read began, and Age is measured from then on a monotonic clock.
 	Time time.Time `json:"timestamp"`
 	Age  Millis    `json:"age_ms"`
+	// Sources are the device/points that a derived value was computed from.
+	Sources []string `json:"sources,omitzero"`
 }
 
 // Call invokes an announced operation.

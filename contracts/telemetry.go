@@ -29,13 +29,15 @@ type Device struct {
 	// OnChange skips publishing an unchanged poll, up to a heartbeat.
 	OnChange bool `json:"on_change,omitzero"`
 	// Confirm makes every write wait for its requester's confirmation.
-	Confirm bool    `json:"confirm,omitzero"`
+	Confirm bool `json:"confirm,omitzero"`
+	// Partial says that the device has, or may come to have, points that are not listed.
+	Partial bool    `json:"partial,omitzero"`
 	Points  []Point `json:"points"`
 }
 
 // Point describes one named value of a device.
 type Point struct {
-	// Name is any printable text without a slash.
+	// Name is any printable text without a slash. Letter case does not tell points apart.
 	Name        string   `json:"name"`
 	DataType    DataType `json:"data_type"`
 	Unit        string   `json:"unit,omitzero"`
@@ -45,6 +47,9 @@ type Point struct {
 	Labels []string `json:"labels,omitzero"`
 	// Poll overrides the device's.
 	Poll Millis `json:"poll_ms,omitzero"`
+	// MinInterval overrides the device's. Points that differ in it are read
+	// apart, and never wait for each other's turn.
+	MinInterval Millis `json:"min_interval_ms,omitzero"`
 	// Deadband is the largest move that does not count as a change, and how far
 	// the point may be off as another's feedback.
 	Deadband float64 `json:"deadband,omitzero"`
@@ -70,7 +75,7 @@ type Catalog struct {
 // Readings is one poll of one group. Every point of the group is in Values or
 // in Faults, so a lost message needs no repair.
 type Readings struct {
-	// Time is when the read began.
+	// Time is when the read began, or the time of the oldest input of derived values.
 	Time time.Time `json:"ts"`
 	// StaleAfter is how long after Time the values must no longer be shown as current.
 	StaleAfter Millis           `json:"stale_after_ms"`

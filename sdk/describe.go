@@ -3,13 +3,9 @@ package sdk
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
-	"slices"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/suggest"
@@ -40,37 +36,17 @@ func (s *service) describe(ctx context.Context) error {
 	}
 	s.byName = map[string]*device{}
 	for _, spec := range described {
+		if err := contracts.CheckName(spec.Name); err != nil {
+			return err
+		}
+		if s.byName[spec.Name] != nil {
+			return fmt.Errorf("the device %s is described twice", spec.Name)
+		}
 		d := newDevice(s, spec)
-		if err := s.checkDevice(d); err != nil {
-			return fmt.Errorf("the device %s: %w", spec.Name, err)
+		if _, err := d.setPoints(spec.Points); err != nil {
+			return err
 		}
 		s.devices, s.byName[spec.Name] = append(s.devices, d), d
-	}
-	return nil
-}
-
-func (s *service) checkDevice(d *device) error {
-	if err := contracts.CheckName(d.Name); err != nil {
-		return err
-	}
-	if s.byName[d.Name] != nil {
-		return errors.New("it is described twice")
-	}
-	_, canWrite := s.driver.(Writer)
-	for i, p := range d.Points {
-		feedback, hasFeedback := d.index[p.Feedback]
-		switch {
-		case p.Name == "" || len(p.Name) > maxPointName || strings.ContainsFunc(p.Name, func(r rune) bool { return r == '/' || !unicode.IsGraphic(r) }):
-			return fmt.Errorf("%q cannot name a point: use up to %d bytes of printable text without a slash", p.Name, maxPointName)
-		case d.index[p.Name] != i:
-			return fmt.Errorf("the point %s is described twice", p.Name)
-		case p.Writable && !canWrite:
-			return fmt.Errorf("the point %s is writable, and the driver has no Write method", p.Name)
-		case p.Feedback != "" && (!hasFeedback || feedback == i):
-			return fmt.Errorf("the feedback of %s, %s, is not another of its points", p.Name, p.Feedback)
-		case p.Writable && s.operations[p.Name] != nil:
-			return fmt.Errorf("the point %s has the name of an operation, so a rule could not tell them apart", p.Name)
-		}
 	}
 	return nil
 }
@@ -108,13 +84,6 @@ func (s *service) device(name string) (*device, error) {
 		return d, nil
 	}
 	return nil, contracts.Errorf(contracts.CodeUnknownDevice, "%s has no device named %.80q%s", s.conn.Name(), name, suggest.Hint(name, maps.Keys(s.byName)))
-}
-
-func (d *device) point(name string) (int, error) {
-	if i, ok := d.index[name]; ok {
-		return i, nil
-	}
-	return 0, contracts.Errorf(contracts.CodeUnknownPoint, "%s has no register named %.80q%s", d.Name, name, suggest.Hint(name, maps.Keys(d.index)))
 }
 
 // operation finds what a call names, and checks its arguments and its device.
@@ -162,16 +131,4 @@ func (s *service) locate(op *operation, call contracts.Call) (string, error) {
 	}
 	_, err = s.device(name)
 	return name, err
-}
-
-// withDefaults fills in what a driver may leave out, on a copy.
-func withDefaults(spec contracts.Device) contracts.Device {
-	spec.Timeout = cmp.Or(spec.Timeout, defaultTimeout)
-	spec.Points = slices.Clone(spec.Points)
-	for i := range spec.Points {
-		if p := &spec.Points[i]; p.Writable {
-			p.Settle = cmp.Or(p.Settle, defaultSettle)
-		}
-	}
-	return spec
 }

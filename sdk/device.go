@@ -10,23 +10,25 @@ import (
 	"github.com/plantbus/plantbus/contracts"
 )
 
-// device is a described device and what is known of it. One goroutine makes all
-// its reads (see poll.go), which is how they are merged and spaced.
+// device is a described device and what is known of it.
 type device struct {
+	// Device has no Points: they can change, and are in table.
 	contracts.Device
 	service *service
-	index   map[string]int
-	groups  []*group
-	wake    chan struct{}
 
-	mu sync.Mutex
+	mu    sync.Mutex
+	table *table
+	lanes []*lane
+	// polling is set once the lanes run.
+	polling bool
 	// reads counts the reads begun. Order is told by it and not by the clock,
 	// which can give a write and the read before it the same time.
-	reads     uint64
-	cache     []entry
-	waiting   []*waiter
-	turns     map[int]chan struct{}
-	republish bool
+	reads   uint64
+	waiting []*waiter
+	// turns and written go by a point's key. written is the last read begun
+	// before the point's latest write ended.
+	turns   map[string]chan struct{}
+	written map[string]uint64
 	// lostAt is the last read that went unanswered. Nothing older is current.
 	lostAt uint64
 	// last is the latest read that has ended, whatever its points.
@@ -37,54 +39,33 @@ type device struct {
 // entry is the latest sample of a point.
 type entry struct {
 	Sample
-	read    uint64
-	at      time.Time
-	written uint64 // the last read begun before the latest write ended
-
-	lastGood   contracts.Value
-	lastGoodAt time.Time
+	read uint64
 }
 
 // waiter wants points from a read that begins after it came, or that is young enough.
 type waiter struct {
-	points []int
+	points []*point
 	after  uint64
 	came   time.Time
 	maxAge *contracts.Millis
-	done   chan []entry
+	done   chan []Sample
 }
 
 func newDevice(s *service, spec contracts.Device) *device {
+	spec.Timeout, spec.Points = cmp.Or(spec.Timeout, defaultTimeout), nil
 	d := &device{
-		Device: withDefaults(spec), service: s, index: map[string]int{},
-		wake:  make(chan struct{}, 1),
-		cache: make([]entry, len(spec.Points)), turns: map[int]chan struct{}{},
-		status: contracts.DeviceStatus{
-			Name: spec.Name, Protocol: spec.Protocol, Address: spec.Address,
-			Description: spec.Description, PointCount: len(spec.Points),
-		},
+		Device: spec, service: s, table: &table{},
+		turns: map[string]chan struct{}{}, written: map[string]uint64{},
+		status: contracts.DeviceStatus{Name: spec.Name, Protocol: spec.Protocol, Address: spec.Address, Description: spec.Description},
 	}
-	for i, p := range d.Points {
-		d.index[p.Name] = i
-		if interval := d.pollInterval(i); interval > 0 {
-			d.groupFor(interval).add(i, p.Name)
-		}
-	}
+	d.laneFor(spec.MinInterval)
 	return d
-}
-
-func (d *device) pollInterval(point int) time.Duration {
-	interval := cmp.Or(d.Points[point].Poll, d.Poll)
-	if interval <= 0 {
-		return 0
-	}
-	return max(interval, d.MinInterval, contracts.Millis(time.Millisecond)).Duration()
 }
 
 // read returns the points from the cache where that is young enough, and
 // otherwise waits for the device. maxAge is as in [contracts.ReadQuery].
-func (d *device) read(ctx context.Context, points []int, maxAge *contracts.Millis) ([]entry, error) {
-	w := &waiter{points: points, came: time.Now(), maxAge: maxAge, done: make(chan []entry, 1)}
+func (d *device) read(ctx context.Context, points []*point, maxAge *contracts.Millis) ([]Sample, error) {
+	w := &waiter{points: points, came: time.Now(), maxAge: maxAge, done: make(chan []Sample, 1)}
 	d.mu.Lock()
 	w.after = d.reads
 	if !d.serve(w) {
@@ -93,8 +74,8 @@ func (d *device) read(ctx context.Context, points []int, maxAge *contracts.Milli
 	}
 	d.mu.Unlock()
 	select {
-	case entries := <-w.done:
-		return entries, nil
+	case samples := <-w.done:
+		return samples, nil
 	case <-ctx.Done():
 		d.mu.Lock()
 		defer d.mu.Unlock()
@@ -103,58 +84,61 @@ func (d *device) read(ctx context.Context, points []int, maxAge *contracts.Milli
 	}
 }
 
+// nudge is called with d.mu held.
 func (d *device) nudge() {
-	select {
-	case d.wake <- struct{}{}:
-	default:
+	for _, l := range d.lanes {
+		select {
+		case l.wake <- struct{}{}:
+		default:
+		}
 	}
 }
 
 // serve answers w from the cache, if it can. It is called with d.mu held.
 func (d *device) serve(w *waiter) bool {
-	if len(w.points) == 0 && d.last.read <= w.after && w.came.Sub(d.last.at) > unpolledStatusAge ||
-		slices.ContainsFunc(w.points, func(i int) bool { return !d.satisfies(w, i) }) {
+	if len(w.points) == 0 && d.last.read <= w.after && w.came.Sub(d.last.Time) > unpolledStatusAge ||
+		slices.ContainsFunc(w.points, func(p *point) bool { return !d.satisfies(w, p) }) {
 		return false
 	}
-	entries := make([]entry, len(w.points))
-	for n, i := range w.points {
-		entries[n] = d.cache[i]
+	samples := make([]Sample, len(w.points))
+	for i, p := range w.points {
+		samples[i] = p.latest.Sample
 	}
-	w.done <- entries
+	w.done <- samples
 	return true
 }
 
 // satisfies is called with d.mu held.
-func (d *device) satisfies(w *waiter, point int) bool {
-	e := &d.cache[point]
+func (d *device) satisfies(w *waiter, p *point) bool {
+	e := &p.latest
 	if e.read > w.after {
 		return true
 	}
-	maxAge := max(d.pollInterval(point), d.MinInterval.Duration())
+	maxAge := max(p.poll, p.lane.pace)
 	if w.maxAge != nil {
 		maxAge = w.maxAge.Duration()
 	}
-	return maxAge > 0 && e.read > e.written && e.read >= d.lostAt && w.came.Sub(e.at) <= maxAge
+	return maxAge > 0 && e.read > d.written[p.key] && e.read >= d.lostAt && w.came.Sub(e.Time) <= maxAge
 }
 
 // current returns a point's value if it is known without asking the device.
-func (d *device) current(point int) contracts.Value {
+func (d *device) current(p *point) contracts.Value {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if !d.satisfies(&waiter{after: d.reads, came: time.Now()}, point) {
+	if !d.satisfies(&waiter{after: d.reads, came: time.Now()}, p) {
 		return contracts.Value{}
 	}
-	return d.cache[point].Value
+	return p.latest.Value
 }
 
 // takeTurn waits until no other write to the point is under way. Ending the
 // turn outdates the point's cached value.
-func (d *device) takeTurn(ctx context.Context, point int) (end func(), err error) {
+func (d *device) takeTurn(ctx context.Context, p *point) (end func(), err error) {
 	d.mu.Lock()
-	turn := d.turns[point]
+	turn := d.turns[p.key]
 	if turn == nil {
 		turn = make(chan struct{}, 1)
-		d.turns[point] = turn
+		d.turns[p.key] = turn
 	}
 	d.mu.Unlock()
 	select {
@@ -164,20 +148,19 @@ func (d *device) takeTurn(ctx context.Context, point int) (end func(), err error
 	}
 	return func() {
 		d.mu.Lock()
-		d.cache[point].written = d.reads
+		d.written[p.key] = d.reads
 		d.mu.Unlock()
 		<-turn
 	}, nil
 }
 
-func (d *device) reading(point int, e entry) contracts.Reading {
-	p := &d.Points[point]
+func (d *device) reading(p *point, sample Sample) contracts.Reading {
 	r := contracts.Reading{
-		Device: d.Name, Point: p.Name, Value: e.Value, Unit: p.Unit, DataType: p.DataType,
-		Quality: contracts.QualityGood, Time: e.at, Age: contracts.Millis(time.Since(e.at)),
+		Device: d.Name, Point: p.Name, Value: sample.Value, Unit: p.Unit, DataType: p.DataType,
+		Quality: contracts.QualityGood, Time: sample.Time, Age: contracts.Millis(time.Since(sample.Time)),
 	}
-	if e.Fault != nil {
-		r.Quality, r.Detail = e.Fault.Code, e.Fault.Message
+	if sample.Fault != nil {
+		r.Quality, r.Detail = sample.Fault.Code, sample.Fault.Message
 	}
 	return r
 }

@@ -9,13 +9,14 @@ package sdk
 
 import (
 	"context"
+	"time"
 
 	"github.com/plantbus/plantbus/contracts"
 )
 
 // Driver is what every service on the SDK implements.
 type Driver interface {
-	// Describe lists the devices. It is called once, and should not need them to be reachable.
+	// Describe lists the devices. It should not need them to be reachable.
 	Describe(ctx context.Context) ([]contracts.Device, error)
 
 	// Read reads points from the device now, and returns a sample for each, in
@@ -23,8 +24,8 @@ type Driver interface {
 	// points belongs in their samples. With no points, Read only finds out
 	// whether the device answers, which is how an unpolled one gets a status.
 	//
-	// Calls for one device never overlap one another, but may overlap a write.
-	// Read must not change points.
+	// Calls for one device may overlap a write, but not one another, unless
+	// their points differ in MinInterval. Read must not change points.
 	Read(ctx context.Context, device string, points []string) ([]Sample, error)
 }
 
@@ -33,6 +34,8 @@ type Sample struct {
 	Value contracts.Value
 	// Fault's code becomes the reading's quality.
 	Fault *contracts.Error
+	// Time is set only for a value that was measured before the read began.
+	Time time.Time
 }
 
 // Writer is a [Driver] that can write the points that it describes as writable.
@@ -53,6 +56,32 @@ type Rounder interface {
 	// cannot hold that. It sends nothing. The result is what the policy judges
 	// and what Write gets, so rounding it again must not change it.
 	Round(device, point string, value contracts.Value) (contracts.Value, error)
+}
+
+// Finder is a [Driver] whose devices have more points than it describes, such as
+// a PLC with thousands of tags. Those are read on demand, and never polled.
+type Finder interface {
+	// Find returns the point that name means, under its canonical name. It is
+	// asked for every name in a read or a command, described or not. If there is
+	// no such point, the error has [contracts.CodeUnknownPoint].
+	Find(ctx context.Context, device, name string) (contracts.Point, error)
+	// List returns a page of the device's points. Offset and Limit are within bounds.
+	List(ctx context.Context, query contracts.PointsQuery) (contracts.PointsPage, error)
+}
+
+// Changer is a [Driver] whose points change while it runs.
+type Changer interface {
+	// Changed is called once. After each receive, Describe is called again, and
+	// each device's Points are taken over. Nothing else about a device can change.
+	Changed() <-chan struct{}
+}
+
+// Deriver is a [Driver] whose points are computed from those of other services.
+// Its polls go to Read, and every other read to Derive.
+type Deriver interface {
+	// Derive answers a query, whose points are named and known, from signed reads
+	// with the same MaxAge. Each reading names its Sources and is as old as the oldest.
+	Derive(ctx context.Context, query contracts.ReadQuery) (contracts.ReadPage, error)
 }
 
 // NotWritten marks err as proof that nothing changed: no byte was sent, or the

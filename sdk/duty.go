@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -57,7 +58,7 @@ func (ds *duties) take(t *ticket, permit contracts.Permit, request contracts.Req
 	}
 	d := &duty{target: t.target, Return: contracts.Return{
 		Site: request.Site, Ticket: t.id, CommandID: request.ID, Principal: request.Principal,
-		Device: t.device.Name, Point: t.spec().Name, Value: safe, Due: time.Now().Add(permit.For.Duration()),
+		Device: t.device.Name, Point: t.point.Name, Value: safe, Due: time.Now().Add(permit.For.Duration()),
 	}}
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
@@ -86,7 +87,9 @@ func (ds *duties) drop(d *duty) {
 
 // endBefore ends the point's duties that a later, applied command has overtaken.
 func (ds *duties) endBefore(t target, order uint64) {
-	ds.remove(func(d *duty) bool { return d.target == t && d.order < order && d.Status == "" })
+	ds.remove(func(d *duty) bool {
+		return d.Device == t.device.Name && strings.EqualFold(d.Point, t.point.Name) && d.order < order && d.Status == ""
+	})
 }
 
 func (ds *duties) remove(ended func(*duty) bool) {
@@ -156,40 +159,51 @@ func (ds *duties) resume() {
 		if d.Status != "" {
 			continue
 		}
-		if err := ds.bind(d); err != nil {
-			ds.raise(d, alarmReturnBlocked, fmt.Sprintf("a timed write was cut short, and the point cannot be returned to %s: %v", d.Value, err))
-			continue
-		}
-		ds.launch(d, func(ctx context.Context) { ds.fulfil(ctx, d, d.Due, "restart") })
+		ds.launch(d, func(ctx context.Context) {
+			if ds.rebind(ctx, d) {
+				ds.fulfil(ctx, d, d.Due, "restart")
+			}
+		})
 	}
 }
 
-func (ds *duties) bind(d *duty) error {
+// rebind keeps looking for a duty's point, which a driver may know only once it
+// has reached the device.
+func (ds *duties) rebind(ctx context.Context, d *duty) (bound bool) {
+	for pause := firstReturnRetry; ; pause = min(2*pause, slowestReturnRetry) {
+		err := ds.bind(ctx, d)
+		if err == nil {
+			return true
+		}
+		ds.raise(d, alarmReturnBlocked, fmt.Sprintf("a timed write was cut short, and the point cannot be returned to %s: %v", d.Value, err))
+		select {
+		case <-time.After(pause):
+		case <-ds.hurried:
+			return false
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+func (ds *duties) bind(ctx context.Context, d *duty) error {
 	if !ds.service.options.AllowWrites {
 		return errors.New("the service was started without --allow-writes")
 	}
 	device, err := ds.service.device(d.Device)
-	if err != nil {
-		return err
+	if err == nil {
+		d.target, err = device.target(ctx, d.Point)
 	}
-	point, err := device.point(d.Point)
-	if err != nil {
-		return err
+	if err == nil {
+		_, err = d.target.round(d.Value)
 	}
-	if !device.Points[point].Writable {
-		return errors.New("it is no longer writable")
-	}
-	ds.mu.Lock()
-	defer ds.mu.Unlock()
-	d.target = target{device, point}
-	_, err = d.target.round(d.Value)
 	return err
 }
 
 // fulfil writes the safe value until it is confirmed. This is the only write
 // that is ever repeated.
 func (ds *duties) fulfil(ctx context.Context, d *duty, due time.Time, cause string) {
-	lateAt := time.Now().Add(min(time.Until(due), 0) + lateAfter + d.target.spec().Settle.Duration())
+	lateAt := time.Now().Add(min(time.Until(due), 0) + lateAfter + d.target.point.Settle.Duration())
 	raiseLate := func() {
 		ds.raise(d, alarmLateReturn, fmt.Sprintf("the return to %s was due at %s, and was not confirmed in time", d.Value, due.Format(time.RFC3339)))
 	}

@@ -38,7 +38,7 @@ func (s *service) prepare(ctx context.Context, payload []byte) (json.RawMessage,
 	t := &ticket{request: contracts.Digest(prepare.Request.Payload)}
 	var plan contracts.Plan
 	if request.Action == contracts.ActionWrite {
-		plan, err = s.planWrite(request, t)
+		plan, err = s.planWrite(ctx, request, t)
 	} else {
 		plan, err = s.planAction(ctx, request, t)
 	}
@@ -57,28 +57,23 @@ func (s *service) prepare(ctx context.Context, payload []byte) (json.RawMessage,
 	return encoded, err
 }
 
-func (s *service) planWrite(request contracts.Request, t *ticket) (plan contracts.Plan, err error) {
+func (s *service) planWrite(ctx context.Context, request contracts.Request, t *ticket) (plan contracts.Plan, err error) {
 	d, err := s.device(request.Device)
 	if err != nil {
 		return plan, err
 	}
-	i, err := d.point(request.Point)
-	if err != nil {
+	if t.target, err = d.target(ctx, request.Point); err != nil {
 		return plan, err
-	}
-	p := &d.Points[i]
-	if !p.Writable {
-		return plan, contracts.Errorf(contracts.CodeNotWritable, "%s/%s is read-only", d.Name, p.Name)
 	}
 	if request.For > 0 && s.options.StateDir == "" {
 		return plan, contracts.Errorf(contracts.CodeInvalidArguments, "%s has no state folder, so it cannot promise to end a timed write", s.conn.Name())
 	}
-	t.target = target{d, i}
+	p := t.point
 	if t.value, err = t.round(request.Value); err != nil {
 		return plan, err
 	}
 	return contracts.Plan{
-		Point: p.Name, Unit: p.Unit, Value: t.value, Before: d.current(i), Confirm: d.Confirm,
+		Point: p.Name, Unit: p.Unit, Value: t.value, Before: d.current(p), Confirm: d.Confirm,
 		NoReadBack: p.NoReadBack, Feedback: p.Feedback, Settle: p.Settle,
 		ResultWithin: t.resultWithin(),
 	}, nil

@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -15,90 +16,138 @@ const (
 	longestRead  = time.Minute
 )
 
+// lane is the points of a device that share a least interval between reads; most
+// devices have one. One goroutine makes all its reads, which is how they are
+// merged and spaced.
+type lane struct {
+	*device
+	pace time.Duration
+	wake chan struct{}
+
+	// The rest is guarded by device.mu.
+	groups []*group
+	// dropped names the groups whose retained readings are still to be cleared.
+	dropped   []string
+	republish bool
+}
+
+// laneFor is called with d.mu held.
+func (d *device) laneFor(pace contracts.Millis) *lane {
+	if i := slices.IndexFunc(d.lanes, func(l *lane) bool { return l.pace == pace.Duration() }); i >= 0 {
+		return d.lanes[i]
+	}
+	l := &lane{device: d, pace: pace.Duration(), wake: make(chan struct{}, 1)}
+	if d.lanes = append(d.lanes, l); d.polling {
+		d.service.background.Go(l.run)
+	}
+	return l
+}
+
+func (d *device) startPolling() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.polling = true
+	for _, l := range d.lanes {
+		d.service.background.Go(l.run)
+	}
+}
+
 // batch is one call of the driver's Read.
 type batch struct {
 	serial uint64
 	began  time.Time
-	points []int
 	names  []string
-	due    []*group
+	points []*point
+	// slots has each point's place among the names. If it is nil they are in step.
+	slots []int
+	due   []*group
 }
 
-// run makes the device's reads, polled and asked for alike, until ctx ends.
-func (d *device) run(ctx context.Context) {
+// run makes the lane's reads, polled and asked for alike.
+func (l *lane) run() {
+	ctx := l.service.grace
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	var notBefore time.Time
 	for ctx.Err() == nil {
-		d.republishIfAsked()
-		if !time.Now().Before(notBefore) {
-			if b := d.nextBatch(); b.serial != 0 {
-				notBefore = b.began.Add(d.MinInterval.Duration())
-				d.readBatch(ctx, b)
+		l.tendRetained()
+		wait := time.Until(notBefore)
+		if wait <= 0 {
+			var b batch
+			if b, wait = l.nextBatch(); b.serial != 0 {
+				notBefore = b.began.Add(l.pace)
+				l.readBatch(ctx, b)
 				continue
 			}
 		}
-		timer.Reset(d.idleTime(notBefore))
+		timer.Reset(wait)
 		select {
 		case <-timer.C:
-		case <-d.wake:
+		case <-l.wake:
 		case <-ctx.Done():
 		}
 	}
 }
 
-func (d *device) idleTime(notBefore time.Time) time.Duration {
-	if wait := time.Until(notBefore); wait > 0 {
-		return wait
+// nextBatch merges the groups that are due with all that is waited for. If there
+// is nothing to read, it says for how long.
+func (l *lane) nextBatch() (b batch, idle time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	b.began, idle = time.Now(), time.Hour
+	for _, g := range l.groups {
+		idle = min(idle, g.next.Sub(b.began))
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if len(d.waiting) > 0 {
-		return 0
+	l.waiting = slices.DeleteFunc(l.waiting, l.serve)
+	wanted, waited := l.wanted()
+	if idle > 0 && !waited {
+		return b, idle
 	}
-	wait := time.Hour
-	for _, g := range d.groups {
-		wait = min(wait, time.Until(g.next))
-	}
-	return wait
-}
-
-// nextBatch merges the groups that are due with all that is waited for.
-func (d *device) nextBatch() batch {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	b := batch{began: time.Now()}
-	for _, g := range d.groups {
-		if !g.next.After(b.began) {
+	for _, g := range l.groups {
+		// A group that would fall due before the lane's next turn takes this one.
+		if early := g.next.Sub(b.began); early <= 0 || early < l.pace {
 			b.due = append(b.due, g)
 		}
 	}
-	d.waiting = slices.DeleteFunc(d.waiting, d.serve)
-	if len(b.due) == 1 && len(d.waiting) == 0 {
+	l.reads++
+	b.serial = l.reads
+	if len(b.due) == 1 && len(wanted) == 0 {
 		b.points, b.names = b.due[0].points, b.due[0].names
-	} else {
-		for _, g := range b.due {
-			b.points = append(b.points, g.points...)
-		}
-		for _, w := range d.waiting {
-			b.points = append(b.points, w.points...)
-		}
-		slices.Sort(b.points)
-		b.points = slices.Compact(b.points)
-		for _, i := range b.points {
-			b.names = append(b.names, d.Points[i].Name)
-		}
+		return b, 0
 	}
-	if len(b.due)+len(d.waiting) > 0 {
-		d.reads++
-		b.serial = d.reads
+	for _, g := range b.due {
+		b.points = append(b.points, g.points...)
 	}
-	return b
+	b.points = append(b.points, wanted...)
+	slots := make(map[string]int, len(b.points))
+	for _, p := range b.points {
+		slot, named := slots[p.key]
+		if !named {
+			slot, slots[p.key], b.names = len(b.names), len(b.names), append(b.names, p.Name)
+		}
+		b.slots = append(b.slots, slot)
+	}
+	return b, 0
 }
 
-func (d *device) readBatch(ctx context.Context, b batch) {
+// wanted is called with l.mu held. Who waits for no point waits for the first lane.
+func (l *lane) wanted() (points []*point, waited bool) {
+	for _, w := range l.waiting {
+		waited = waited || len(w.points) == 0 && l == l.lanes[0]
+		if slices.ContainsFunc(w.points, func(p *point) bool { return p.lane == l && !l.satisfies(w, p) }) {
+			for _, p := range w.points {
+				if p.lane == l {
+					points = append(points, p)
+				}
+			}
+		}
+	}
+	return points, waited || points != nil
+}
+
+func (l *lane) readBatch(ctx context.Context, b batch) {
 	bounded, cancel := context.WithTimeout(ctx, longestRead)
-	samples, err := d.service.driver.Read(bounded, d.Name, b.names)
+	samples, err := l.service.driver.Read(bounded, l.Name, b.names)
 	cancel()
 	if ctx.Err() != nil {
 		return
@@ -106,24 +155,27 @@ func (d *device) readBatch(ctx context.Context, b batch) {
 	if err == nil && len(samples) != len(b.names) {
 		err = fmt.Errorf("the driver returned %d samples for %d points", len(samples), len(b.names))
 	}
-	d.mu.Lock()
-	wasOnline := d.status.Online
-	d.store(b, samples, err)
-	d.waiting = slices.DeleteFunc(d.waiting, d.serve)
-	firstOverrun := d.schedule(b, wasOnline)
-	d.mu.Unlock()
+	l.mu.Lock()
+	wasOnline, isFirst := l.status.Online, l.last.read == 0
+	l.store(b, samples, err)
+	l.waiting = slices.DeleteFunc(l.waiting, l.serve)
+	if err == nil && !wasOnline && !isFirst || err != nil && wasOnline {
+		l.pollAllNow(b)
+	}
+	firstOverrun := l.schedule(b)
+	l.mu.Unlock()
 
-	log := d.service.log
+	log := l.service.log
 	switch {
-	case err != nil && (wasOnline || b.serial == 1):
-		log.Warn("device unreachable", "device", d.Name, "cause", err)
-	case err == nil && !wasOnline && b.serial > 1:
-		log.Info("device answers again", "device", d.Name)
+	case err != nil && (wasOnline || isFirst):
+		log.Warn("device unreachable", "device", l.Name, "cause", err)
+	case err == nil && !wasOnline && !isFirst:
+		log.Info("device answers again", "device", l.Name)
 	case firstOverrun:
-		log.Warn("a read took longer than the poll interval; such polls are skipped, and counted in the device's status", "device", d.Name, "took", time.Since(b.began))
+		log.Warn("a read took longer than the poll interval; such polls are skipped, and counted in the device's status", "device", l.Name, "took", time.Since(b.began))
 	}
 	for _, g := range b.due {
-		d.publish(g, b.began)
+		l.publish(g)
 	}
 }
 
@@ -134,54 +186,65 @@ func (d *device) store(b batch, samples []Sample, err error) {
 	var lost, firstFault *contracts.Error
 	if d.status.Online = err == nil; err != nil {
 		lost = contracts.Errorf(contracts.CodeDeviceUnreachable, "%v", err)
-		d.lostAt, firstFault = b.serial, lost
+		d.lostAt, firstFault = max(d.lostAt, b.serial), lost
 		d.status.LastError, d.status.LastErrorAt = lost.Message, b.began
 	}
-	d.last = entry{read: b.serial, at: b.began}
-	for n, i := range b.points {
-		e := &d.cache[i]
-		e.read, e.at = b.serial, b.began
-		switch {
-		case lost != nil:
-			e.Sample = Sample{Fault: lost}
-		case samples[n].Fault == nil && !samples[n].Value.IsZero():
-			e.Sample, e.lastGood, e.lastGoodAt = samples[n], samples[n].Value, b.began
-			d.status.LastGoodAt = b.began
-			continue
-		case samples[n].Fault == nil || samples[n].Fault.Code == "" || samples[n].Fault.Code == contracts.QualityGood:
-			e.Sample = Sample{Fault: errNoValue}
-		default:
-			// A value beside a fault is dropped, so that no reader can take it for one.
-			e.Sample = Sample{Fault: samples[n].Fault}
+	d.last = entry{Sample{Time: b.began}, max(d.last.read, b.serial)}
+	for slot, p := range b.points {
+		if b.slots != nil {
+			slot = b.slots[slot]
 		}
+		sample := Sample{Fault: lost}
+		if lost == nil {
+			sample = samples[slot]
+		}
+		if sample.Time.IsZero() || sample.Time.After(b.began) {
+			sample.Time = b.began
+		}
+		if sample.Fault == nil && !sample.Value.IsZero() {
+			p.latest, p.lastGood, d.status.LastGoodAt = entry{sample, b.serial}, sample, sample.Time
+			continue
+		}
+		if sample.Fault == nil || sample.Fault.Code == "" || sample.Fault.Code == contracts.QualityGood {
+			sample.Fault = errNoValue
+		}
+		// A value beside a fault is dropped, so that no reader can take it for one.
+		p.latest = entry{Sample{Fault: sample.Fault, Time: sample.Time}, b.serial}
 		if firstFault == nil {
-			firstFault = e.Fault
-			d.status.LastError, d.status.LastErrorAt = d.Points[i].Name+": "+e.Fault.Message, b.began
+			firstFault = sample.Fault
+			d.status.LastError, d.status.LastErrorAt = p.Name+": "+sample.Fault.Message, b.began
 		}
 	}
 }
 
-// schedule sets when each group is next due, and reports the device's first
-// overrun. It is called with d.mu held.
-func (d *device) schedule(b batch, wasOnline bool) (firstOverrun bool) {
-	now, before := time.Now(), d.status.Overruns
-	if d.status.Online && !wasOnline {
-		for _, g := range d.groups {
-			g.next, g.pause = b.began, 0
-		}
+// pollAllNow is for a device that has gone or come back: what the lane's other
+// groups have published is no longer so. It is called with l.mu held.
+func (l *lane) pollAllNow(b batch) {
+	for _, g := range l.groups {
+		g.next, g.pause = b.began, 0
 	}
+}
+
+// schedule sets when each group is next due, and reports the device's first
+// overrun. It is called with l.mu held.
+func (l *lane) schedule(b batch) (firstOverrun bool) {
+	now, before := time.Now(), l.status.Overruns
 	for _, g := range b.due {
-		if !d.status.Online {
+		if !l.status.Online {
 			g.pause = max(g.interval, min(2*g.pause, slowestRetry))
 			g.next = now.Add(g.pause)
 			continue
 		}
+		if g.pause > 0 || g.next.After(b.began) {
+			g.next = b.began
+		}
 		// Polls that have been missed are skipped, never caught up on.
-		missed := now.Sub(g.next) / g.interval
-		g.next = g.next.Add((missed + 1) * g.interval)
-		if d.MinInterval == 0 || now.Sub(b.began) > g.interval {
-			d.status.Overruns += int(missed)
+		from := cmp.Or(g.next, b.began)
+		missed := now.Sub(from) / g.interval
+		g.next, g.pause = from.Add((missed+1)*g.interval), 0
+		if l.pace == 0 || now.Sub(b.began) > g.interval {
+			l.status.Overruns += int(missed)
 		}
 	}
-	return before == 0 && d.status.Overruns > 0
+	return before == 0 && l.status.Overruns > 0
 }

@@ -14,12 +14,12 @@ import (
 // heartbeat is how often an unchanged group is published all the same.
 const heartbeat = 30 * time.Second
 
-// group is the points of a device that share a poll interval. After start-up
-// only the device's goroutine changes it.
+// group is the points of a lane that share a poll interval. Only the lane's
+// goroutine changes it.
 type group struct {
 	name     string
 	interval time.Duration
-	points   []int
+	points   []*point
 	names    []string
 	keys     []string // each name as a JSON key, with its colon
 
@@ -32,39 +32,67 @@ type group struct {
 	complained  bool
 }
 
-func (d *device) groupFor(interval time.Duration) *group {
-	name := strconv.FormatInt(interval.Milliseconds(), 10) + "ms"
-	if interval.Milliseconds()%1000 == 0 {
-		name = strconv.FormatInt(interval.Milliseconds()/1000, 10) + "s"
+// regroup sorts the lane's share of points into groups. It is called with l.mu held.
+func (l *lane) regroup(points []*point) {
+	var groups []*group
+	for _, p := range points {
+		if p.lane != l || p.poll == 0 {
+			continue
+		}
+		i := slices.IndexFunc(groups, func(g *group) bool { return g.interval.Milliseconds() == p.poll.Milliseconds() })
+		if i < 0 {
+			i, groups = len(groups), append(groups, &group{name: l.groupName(p.poll), interval: p.poll})
+		}
+		g := groups[i]
+		g.points, g.names = append(g.points, p), append(g.names, p.Name)
+		g.keys = append(g.keys, string(contracts.Text(p.Name).AppendJSON(nil))+":")
 	}
-	i := slices.IndexFunc(d.groups, func(g *group) bool { return g.name == name })
-	if i < 0 {
-		i, d.groups = len(d.groups), append(d.groups, &group{name: name, interval: interval})
+	for _, old := range l.groups {
+		if i := slices.IndexFunc(groups, func(g *group) bool { return g.name == old.name }); i < 0 {
+			l.dropped = append(l.dropped, old.name)
+		} else if slices.Equal(groups[i].points, old.points) {
+			groups[i] = old
+		}
 	}
-	return d.groups[i]
+	l.groups = groups
 }
 
-func (g *group) add(point int, name string) {
-	g.points, g.names = append(g.points, point), append(g.names, name)
-	g.keys = append(g.keys, string(contracts.Text(name).AppendJSON(nil))+":")
+func (l *lane) groupName(interval time.Duration) string {
+	if l == l.lanes[0] {
+		return topicLevel(interval)
+	}
+	return topicLevel(interval) + "-min" + topicLevel(l.pace)
 }
 
-// publish sends a group that has just been read. It runs on the device's
-// goroutine, the only one that changes samples, and so reads them unlocked.
-func (d *device) publish(g *group, at time.Time) {
-	staleAfter := 2*max(g.interval, g.pause) + d.Timeout.Duration()
-	if d.OnChange {
-		if at.Sub(g.publishedAt) < heartbeat && !d.changed(g) {
+func topicLevel(d time.Duration) string {
+	if d.Milliseconds()%1000 == 0 {
+		return strconv.FormatInt(d.Milliseconds()/1000, 10) + "s"
+	}
+	return strconv.FormatInt(d.Milliseconds(), 10) + "ms"
+}
+
+// publish sends a group that has just been read. It runs on the lane's
+// goroutine, the only one that changes its samples, and so reads them unlocked.
+func (l *lane) publish(g *group) {
+	at := g.points[0].latest.Time
+	for _, p := range g.points {
+		if p.latest.Time.Before(at) {
+			at = p.latest.Time
+		}
+	}
+	staleAfter := 2*max(g.interval, g.pause) + l.Timeout.Duration()
+	if l.OnChange {
+		if at.Sub(g.publishedAt) < heartbeat && !g.changed() {
 			return
 		}
 		staleAfter += heartbeat
 		g.published, g.publishedAt = g.published[:0], at
-		for _, i := range g.points {
-			g.published = append(g.published, d.cache[i].Sample)
+		for _, p := range g.points {
+			g.published = append(g.published, p.latest.Sample)
 		}
 	}
-	g.payload = d.appendReadings(g.payload[:0], g, at, staleAfter)
-	d.send(g)
+	g.payload = g.appendReadings(g.payload[:0], at, staleAfter)
+	l.send(g)
 }
 
 func (d *device) send(g *group) {
@@ -78,16 +106,16 @@ func (d *device) send(g *group) {
 
 // appendReadings writes a [contracts.Readings] without building its maps: this
 // runs for every value of every poll.
-func (d *device) appendReadings(out []byte, g *group, at time.Time, staleAfter time.Duration) []byte {
+func (g *group) appendReadings(out []byte, at time.Time, staleAfter time.Duration) []byte {
 	out = at.AppendFormat(append(out, `{"ts":"`...), time.RFC3339Nano)
 	out = strconv.AppendInt(append(out, `","stale_after_ms":`...), staleAfter.Milliseconds(), 10)
 	out = append(out, `,"values":{`...)
 	var faults []byte
-	for n, i := range g.points {
-		if sample := &d.cache[i].Sample; sample.Fault == nil {
-			out = append(sample.Value.AppendJSON(append(out, g.keys[n]...)), ',')
+	for i, p := range g.points {
+		if sample := &p.latest.Sample; sample.Fault == nil {
+			out = append(sample.Value.AppendJSON(append(out, g.keys[i]...)), ',')
 		} else {
-			faults = append(contracts.Text(sample.Fault.Code).AppendJSON(append(faults, g.keys[n]...)), ',')
+			faults = append(contracts.Text(sample.Fault.Code).AppendJSON(append(faults, g.keys[i]...)), ',')
 		}
 	}
 	out = append(append(withoutComma(out), `},"faults":{`...), faults...)
@@ -103,14 +131,14 @@ func withoutComma(out []byte) []byte {
 
 // changed compares with what was last published and not with the last poll, so
 // that a slow drift cannot hide inside the deadband.
-func (d *device) changed(g *group) bool {
-	for n, i := range g.points {
-		was, is := g.published[n], d.cache[i].Sample
+func (g *group) changed() bool {
+	for i, p := range g.points {
+		was, is := g.published[i], p.latest.Sample
 		if was.Fault != nil && is.Fault != nil {
 			if was.Fault.Code != is.Fault.Code {
 				return true
 			}
-		} else if was.Value != is.Value && !within(was.Value, is.Value, d.Points[i].Deadband) {
+		} else if was.Value != is.Value && !within(was.Value, is.Value, p.Deadband) {
 			return true
 		}
 	}
@@ -128,19 +156,19 @@ func within(a, b contracts.Value, band float64) bool {
 	return xOK && yOK && math.Abs(x-y) <= band*(1+1e-9)
 }
 
-// republishIfAsked restores the retained readings of a broker that has
-// restarted. They keep the time at which they were read.
-func (d *device) republishIfAsked() {
-	d.mu.Lock()
-	asked := d.republish
-	d.republish = false
-	d.mu.Unlock()
-	if !asked {
-		return
+// tendRetained clears the readings of groups that are gone, and restores those
+// of a broker that has restarted. They keep the time at which they were read.
+func (l *lane) tendRetained() {
+	l.mu.Lock()
+	groups, dropped, republish := l.groups, l.dropped, l.republish
+	l.dropped, l.republish = nil, false
+	l.mu.Unlock()
+	for _, name := range dropped {
+		l.send(&group{name: name})
 	}
-	for _, g := range d.groups {
-		if g.payload != nil {
-			d.send(g)
+	for _, g := range groups {
+		if republish && g.payload != nil {
+			l.send(g)
 		}
 	}
 }
@@ -150,23 +178,39 @@ func (d *device) republishIfAsked() {
 func (s *service) announce() {
 	_ = s.conn.Retain(s.manifest, contracts.ChannelManifest, s.conn.Name())
 	for _, d := range s.devices {
-		catalog := contracts.Catalog{Device: d.Device, PointCount: len(d.Points), Groups: d.groupNames()}
-		catalog.Points = d.Points[:min(len(d.Points), contracts.MaxPage)]
-		if payload, err := json.Marshal(catalog); err == nil {
-			_ = s.conn.Retain(payload, contracts.ChannelCatalog, s.conn.Name(), d.Name)
-		}
+		d.publishCatalog()
 		d.mu.Lock()
-		d.republish = true
-		d.mu.Unlock()
+		for _, l := range d.lanes {
+			l.republish = true
+		}
 		d.nudge()
+		d.mu.Unlock()
 	}
 	s.duties.repeatAlarms()
 }
 
+func (d *device) publishCatalog() {
+	d.service.cataloguing.Lock()
+	defer d.service.cataloguing.Unlock()
+	points := d.described().points
+	catalog := contracts.Catalog{Device: d.Device, PointCount: len(points), Groups: d.groupNames()}
+	catalog.Points = make([]contracts.Point, min(len(points), contracts.MaxPage))
+	for i := range catalog.Points {
+		catalog.Points[i] = points[i].Point
+	}
+	if payload, err := json.Marshal(catalog); err == nil {
+		_ = d.service.conn.Retain(payload, contracts.ChannelCatalog, d.service.conn.Name(), d.Name)
+	}
+}
+
 func (d *device) groupNames() []string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	names := []string{}
-	for _, g := range d.groups {
-		names = append(names, g.name)
+	for _, l := range d.lanes {
+		for _, g := range l.groups {
+			names = append(names, g.name)
+		}
 	}
 	return names
 }

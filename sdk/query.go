@@ -42,31 +42,46 @@ func (s *service) listDevices(ctx context.Context) []contracts.DeviceStatus {
 	statuses := make([]contracts.DeviceStatus, len(s.devices))
 	var probes sync.WaitGroup
 	for i, d := range s.devices {
-		var known bool
-		if statuses[i], known = d.currentStatus(); !known || len(d.groups) == 0 {
-			probes.Go(func() { statuses[i] = d.probe(ctx) })
-		}
+		probes.Go(func() {
+			var known bool
+			if statuses[i], known = d.currentStatus(ctx); !known || d.firstPolled() == nil {
+				statuses[i] = d.probe(ctx)
+			}
+		})
 	}
 	probes.Wait()
 	return statuses
 }
 
+// firstPolled returns one point of the lane with the quickest turn, or none.
+func (d *device) firstPolled() (points []*point) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, l := range d.lanes {
+		if len(l.groups) > 0 && (points == nil || l.pace < points[0].lane.pace) {
+			points = l.groups[0].points[:1]
+		}
+	}
+	return points
+}
+
 // probe returns a status that is no older than a poll.
 func (d *device) probe(ctx context.Context) contracts.DeviceStatus {
-	var points []int
-	if len(d.groups) > 0 {
-		points = d.groups[0].points[:1]
-	}
-	_, _ = d.read(ctx, points, nil) // what happened shows in the status
-	status, _ := d.currentStatus()
+	_, _ = d.read(ctx, d.firstPolled(), nil) // what happened shows in the status
+	status, _ := d.currentStatus(ctx)
 	return status
 }
 
-func (d *device) currentStatus() (status contracts.DeviceStatus, known bool) {
+func (d *device) currentStatus(ctx context.Context) (status contracts.DeviceStatus, known bool) {
 	d.mu.Lock()
-	defer d.mu.Unlock()
 	if status, known = d.status, d.last.read > 0; !known {
 		status.LastError = "no read has finished yet"
+	}
+	d.mu.Unlock()
+	if finder, ok := d.service.driver.(Finder); ok {
+		if all, err := finder.List(ctx, contracts.PointsQuery{Device: d.Name, Limit: 1}); err == nil {
+			status.PointCount = all.Total
+		}
 	}
 	return status, known
 }
@@ -79,35 +94,52 @@ func (s *service) deviceStatus(ctx context.Context, query contracts.DeviceQuery)
 	status := d.probe(ctx)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for i, e := range d.cache {
-		if !e.lastGood.IsZero() && len(status.LastGood) < mostLastGood {
-			status.LastGood = append(status.LastGood, d.reading(i, entry{Sample: Sample{Value: e.lastGood}, at: e.lastGoodAt}))
+	for _, p := range d.table.points {
+		if !p.lastGood.Value.IsZero() && len(status.LastGood) < mostLastGood {
+			status.LastGood = append(status.LastGood, d.reading(p, p.lastGood))
 		}
 	}
 	return status, nil
 }
 
-func (s *service) listPoints(_ context.Context, query contracts.PointsQuery) (contracts.PointsPage, error) {
+func (s *service) listPoints(ctx context.Context, query contracts.PointsQuery) (answer contracts.PointsPage, err error) {
 	d, err := s.device(query.Device)
 	if err != nil {
-		return contracts.PointsPage{}, err
+		return answer, err
+	}
+	if query.Name != "" {
+		p, err := d.point(ctx, query.Name)
+		if err != nil {
+			return answer, err
+		}
+		return contracts.PointsPage{Points: []contracts.Point{p.Point}, Total: 1, Partial: d.Partial}, nil
+	}
+	if finder, ok := s.driver.(Finder); ok {
+		query.Offset, query.Limit = max(query.Offset, 0), pageSize(query.Limit)
+		answer, err = finder.List(ctx, query)
+		answer.Partial = true
+		return answer, err
 	}
 	search, found := strings.ToLower(query.Search), []contracts.Point{}
-	for _, p := range d.Points {
-		if strings.Contains(strings.ToLower(p.Name), search) || strings.Contains(strings.ToLower(p.Description), search) {
-			found = append(found, p)
+	for _, p := range d.described().points {
+		if strings.Contains(p.key, search) || strings.Contains(strings.ToLower(p.Description), search) {
+			found = append(found, p.Point)
 		}
 	}
 	from, to, next := page(len(found), query.Offset, query.Limit)
-	return contracts.PointsPage{Points: found[from:to], Next: next}, nil
+	return contracts.PointsPage{Points: found[from:to], Total: len(found), Partial: d.Partial, Next: next}, nil
+}
+
+func pageSize(limit int) int {
+	if limit <= 0 || limit > contracts.MaxPage {
+		return contracts.MaxPage
+	}
+	return limit
 }
 
 func page(total, offset, limit int) (from, to, next int) {
-	if limit <= 0 || limit > contracts.MaxPage {
-		limit = contracts.MaxPage
-	}
 	from = min(max(offset, 0), total)
-	if to = min(from+limit, total); to < total {
+	if to = min(from+pageSize(limit), total); to < total {
 		next = to
 	}
 	return from, to, next
@@ -121,32 +153,45 @@ func (s *service) readPoints(ctx context.Context, query contracts.ReadQuery) (an
 	if len(query.Points) > contracts.MaxPage {
 		return answer, contracts.Errorf(contracts.CodeTooLarge, "a read names at most %d points", contracts.MaxPage)
 	}
-	var points []int
-	for _, name := range query.Points {
-		i, err := d.point(name)
-		if err != nil {
+	points := make([]*point, len(query.Points))
+	for i, name := range query.Points {
+		if points[i], err = d.point(ctx, name); err != nil {
 			return answer, err
 		}
-		points = append(points, i)
 	}
-	if len(query.Points) == 0 {
+	next := 0
+	if len(points) == 0 {
+		all := d.described().points
 		var from, to int
-		from, to, answer.Next = page(len(d.Points), query.Offset, query.Limit)
-		for i := from; i < to; i++ {
-			points = append(points, i)
-		}
+		from, to, next = page(len(all), query.Offset, query.Limit)
+		points = all[from:to]
 	}
-	entries, err := d.read(ctx, points, query.MaxAge)
+	if deriver, ok := s.driver.(Deriver); ok {
+		asked := contracts.ReadQuery{Device: d.Name, MaxAge: query.MaxAge}
+		for _, p := range points {
+			asked.Points = append(asked.Points, p.Name)
+		}
+		answer, err = deriver.Derive(ctx, asked)
+	} else {
+		answer, err = d.readPage(ctx, points, query.MaxAge)
+	}
+	answer.Next = next
+	return answer, err
+}
+
+func (d *device) readPage(ctx context.Context, points []*point, maxAge *contracts.Millis) (answer contracts.ReadPage, err error) {
+	samples, err := d.read(ctx, points, maxAge)
 	if err != nil {
 		return answer, err
 	}
-	answered := func(e entry) bool { return e.Fault == nil || e.Fault.Code != contracts.CodeDeviceUnreachable }
-	if len(entries) > 0 && !slices.ContainsFunc(entries, answered) {
-		return answer, contracts.Errorf(contracts.CodeDeviceUnreachable, "%s is unreachable, so it has no current value: %s", d.Name, entries[0].Fault.Message)
+	answered := func(s Sample) bool { return s.Fault == nil || s.Fault.Code != contracts.CodeDeviceUnreachable }
+	if len(samples) > 0 && !slices.ContainsFunc(samples, answered) {
+		return answer, contracts.Errorf(contracts.CodeDeviceUnreachable, "%s is unreachable, so it has no current value: %s", d.Name, samples[0].Fault.Message)
 	}
-	answer.MinInterval, answer.Readings = d.MinInterval, make([]contracts.Reading, len(points))
-	for n, i := range points {
-		answer.Readings[n] = d.reading(i, entries[n])
+	answer.Readings = make([]contracts.Reading, len(points))
+	for i, p := range points {
+		answer.Readings[i] = d.reading(p, samples[i])
+		answer.MinInterval = max(answer.MinInterval, contracts.Millis(p.lane.pace))
 	}
 	return answer, nil
 }

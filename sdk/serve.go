@@ -20,6 +20,9 @@ type Options struct {
 	// StateDir is a folder that this service alone uses. Without one it refuses
 	// timed writes, since it could not undo them after a crash.
 	StateDir string
+	// Join, if set, is given the connection before it starts, for a service that
+	// also listens to others or asks them.
+	Join func(*bus.Conn)
 }
 
 // shutdownGrace is how long a stopping service goes on with read-backs and returns.
@@ -35,6 +38,8 @@ type service struct {
 	// and duties carried out, until then.
 	grace      context.Context
 	background sync.WaitGroup
+	// cataloguing keeps an older catalog from being published after a newer.
+	cataloguing sync.Mutex
 
 	devices    []*device
 	byName     map[string]*device
@@ -72,9 +77,15 @@ func Serve(ctx context.Context, options Options, driver Driver) error {
 	conn.Subscribe(s.clearOutdated, contracts.ChannelCatalog, conn.Name(), "+")
 	conn.OnConnect(s.announce)
 	conn.SetPresence(contracts.Presence{AllowWrites: options.AllowWrites})
+	if options.Join != nil {
+		options.Join(conn)
+	}
 	s.duties.resume()
 	for _, d := range s.devices {
-		s.background.Go(func() { d.run(s.grace) })
+		d.startPolling()
+	}
+	if changer, ok := driver.(Changer); ok {
+		s.background.Go(func() { s.followChanges(ctx, changer.Changed()) })
 	}
 	s.background.Go(func() { s.duties.report(ctx) })
 	conn.Start()

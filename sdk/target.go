@@ -18,23 +18,63 @@ const (
 // target is a writable point.
 type target struct {
 	device *device
-	point  int
+	point  *point
+	// watched are those of the point and its feedback that show a write.
+	watched []*point
 }
 
-func (t target) spec() *contracts.Point { return &t.device.Points[t.point] }
+// place tells targets apart.
+type place struct {
+	device *device
+	point  string
+}
 
-func (t target) String() string { return t.device.Name + "/" + t.spec().Name }
+func (d *device) target(ctx context.Context, name string) (target, error) {
+	p, err := d.point(ctx, name)
+	if err != nil {
+		return target{}, err
+	}
+	if !p.Writable {
+		return target{}, contracts.Errorf(contracts.CodeNotWritable, "%s/%s is read-only", d.Name, p.Name)
+	}
+	t := target{device: d, point: p}
+	if !p.NoReadBack {
+		t.watched = append(t.watched, p)
+	}
+	if p.Feedback != "" {
+		feedback, err := d.point(ctx, p.Feedback)
+		if err != nil {
+			return target{}, err
+		}
+		t.watched = append(t.watched, feedback)
+	}
+	return t, nil
+}
+
+// place is zero for the zero target.
+func (t target) place() place {
+	if t.point == nil {
+		return place{}
+	}
+	return place{t.device, t.point.key}
+}
+
+func (t target) String() string { return t.device.Name + "/" + t.point.Name }
 
 // resultWithin allows for the write, the settling, and one more read.
 func (t target) resultWithin() contracts.Millis {
-	return 2*t.device.Timeout + t.spec().Settle + t.device.MinInterval
+	var pace time.Duration
+	for _, p := range t.watched {
+		pace = max(pace, p.lane.pace)
+	}
+	return 2*t.device.Timeout + t.point.Settle + contracts.Millis(pace)
 }
 
 func (t target) round(value contracts.Value) (rounded contracts.Value, err error) {
 	if rounder, ok := t.device.service.driver.(Rounder); ok {
-		rounded, err = rounder.Round(t.device.Name, t.spec().Name, value)
+		rounded, err = rounder.Round(t.device.Name, t.point.Name, value)
 	} else {
-		rounded, err = contracts.Coerce(t.spec().DataType, value)
+		rounded, err = contracts.Coerce(t.point.DataType, value)
 	}
 	if err == nil && rounded.IsZero() {
 		err = errors.New("a value is required")
@@ -58,8 +98,8 @@ func (t target) send(ctx context.Context, value contracts.Value, ready func() er
 	if err != nil {
 		err = NotWritten(err)
 	} else {
-		// Only a Writer has writable points; see checkDevice.
-		err = t.device.service.driver.(Writer).Write(ctx, t.device.Name, t.spec().Name, value)
+		// Only a Writer has writable points; see checkPoint.
+		err = t.device.service.driver.(Writer).Write(ctx, t.device.Name, t.point.Name, value)
 	}
 	if isNotWritten(err) {
 		return withCause(ctx, err)
@@ -70,32 +110,25 @@ func (t target) send(ctx context.Context, value contracts.Value, ready func() er
 // confirm reads the point and its feedback until they agree with want or the
 // point has had its time to settle. unacknowledged is the write's error.
 func (t target) confirm(ctx context.Context, want contracts.Value, unacknowledged error) contracts.Result {
-	var watched []int
-	if !t.spec().NoReadBack {
-		watched = append(watched, t.point)
-	}
-	if t.spec().Feedback != "" {
-		watched = append(watched, t.device.index[t.spec().Feedback])
-	}
-	if watched == nil && unacknowledged == nil {
+	if t.watched == nil && unacknowledged == nil {
 		return contracts.Result{Status: contracts.StatusSent}
-	} else if watched == nil {
+	} else if t.watched == nil {
 		return unknown("%s may have been written, and cannot be read back: %v", t, unacknowledged)
 	}
 
-	settled := time.Now().Add(t.spec().Settle.Duration())
+	settled := time.Now().Add(t.point.Settle.Duration())
 	ctx, cancel := context.WithTimeout(ctx, t.resultWithin().Duration())
 	defer cancel()
 	var seen readBack
 	for pause := firstRecheck; ; pause = min(2*pause, slowestRecheck) {
-		entries, err := t.device.read(ctx, watched, new(contracts.Millis))
+		samples, err := t.device.read(ctx, t.watched, new(contracts.Millis))
 		if err != nil {
 			seen.faults = append(seen.faults, err.Error())
 			break
 		}
-		seen = t.compare(want, watched, entries)
+		seen = t.compare(want, samples)
 		// A disagreement counts only from a read begun once the point has settled.
-		if seen.agrees() || !entries[0].at.Before(settled) || seen.faults != nil && !time.Now().Before(settled) {
+		if seen.agrees() || !samples[0].Time.Before(settled) || seen.faults != nil && !time.Now().Before(settled) {
 			break
 		}
 		select {
@@ -110,21 +143,28 @@ func (t target) confirm(ctx context.Context, want contracts.Value, unacknowledge
 type readBack struct {
 	value               contracts.Value
 	differences, faults []string
+	advice              string
 }
 
 func (r readBack) agrees() bool { return r.differences == nil && r.faults == nil }
 
-func (t target) compare(want contracts.Value, watched []int, entries []entry) (seen readBack) {
-	seen.value = entries[0].Value
-	for n, i := range watched {
-		p, got, name := &t.device.Points[i], entries[n].Value, "the point itself"
+func (t target) compare(want contracts.Value, samples []Sample) (seen readBack) {
+	seen.value = samples[0].Value
+	for i, p := range t.watched {
+		got, name := samples[i].Value, "the point itself"
 		agrees := got.Equal(want)
-		if i != t.point {
+		if p != t.point {
 			name, agrees = "its feedback "+p.Name, agrees || follows(got, want, p.Deadband)
 		}
-		if fault := entries[n].Fault; fault != nil {
+		if fault := samples[i].Fault; fault != nil {
 			seen.faults = append(seen.faults, fmt.Sprintf("%s cannot be read (%s)", name, fault.Message))
 		} else if !agrees {
+			// With both halves in view, say which to look at.
+			if len(t.watched) == 2 && p == t.point {
+				seen.advice = "The output stage did not follow. "
+			} else if len(t.watched) == 2 && seen.agrees() {
+				seen.advice = "The output followed, so look at the actuator and its wiring. "
+			}
 			seen.differences = append(seen.differences, fmt.Sprintf("%s reads %s", name, got))
 		}
 	}
@@ -147,7 +187,7 @@ func (t target) judge(seen readBack, want contracts.Value, unacknowledged error)
 		result = unknown("%s may have been written: the write was not acknowledged (%v), and %s. It was not sent again; read the point before deciding what to do", t, unacknowledged, found)
 	case seen.differences != nil:
 		result.Status = contracts.StatusMismatch
-		result.Error = contracts.Errorf(string(contracts.StatusMismatch), "the device acknowledged %s for %s, but %s. Find out why before writing again", want, t, found)
+		result.Error = contracts.Errorf(string(contracts.StatusMismatch), "the device acknowledged %s for %s, but %s. %sFind out why before writing again", want, t, found, seen.advice)
 	default:
 		result = unknown("the device acknowledged %s for %s, but %s. Read the point before deciding what to do", want, t, found)
 	}

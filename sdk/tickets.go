@@ -49,13 +49,13 @@ type tickets struct {
 	running map[*ticket]bool
 	serial  uint64
 	// lastSafe is the newest ticket at the time of each point's last safe write.
-	lastSafe map[target]uint64
+	lastSafe map[place]uint64
 	closed   bool
 	work     sync.WaitGroup
 }
 
 func newTickets() *tickets {
-	return &tickets{byID: map[string]*ticket{}, running: map[*ticket]bool{}, lastSafe: map[target]uint64{}}
+	return &tickets{byID: map[string]*ticket{}, running: map[*ticket]bool{}, lastSafe: map[place]uint64{}}
 }
 
 func (ts *tickets) issue(t *ticket) {
@@ -98,13 +98,13 @@ func (ts *tickets) start(parent context.Context, t *ticket, act func(writing, ac
 		return errStopping
 	case t.do != nil:
 	case t.safe:
-		ts.lastSafe[t.target] = ts.serial
+		ts.lastSafe[t.place()] = ts.serial
 		for other := range ts.running {
-			if other.target == t.target && !other.safe {
+			if other.place() == t.place() && !other.safe {
 				other.stopAll(errSuperseded)
 			}
 		}
-	case t.serial <= ts.lastSafe[t.target]:
+	case t.serial <= ts.lastSafe[t.place()]:
 		return errSuperseded
 	}
 	acting, stopAll := context.WithCancelCause(parent)

@@ -90,6 +90,10 @@ func checkPlant(env *cli.Env) (*config.Plant, plantcmd.Findings) {
 	for _, b := range builtins {
 		if b.devices != nil {
 			found, problems := b.devices(plant)
+			for i := range found {
+				// A point with an error is missing, and rules that name it are not to blame.
+				found[i].Partial = found[i].Partial || problems != nil
+			}
 			devices, err = append(devices, found...), errors.Join(err, problems)
 		}
 	}

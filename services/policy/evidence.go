@@ -21,6 +21,7 @@ const (
 	stopWarningTimeout = 250 * time.Millisecond
 	// A reading that has waited this long for a slower device is taken again.
 	refreshAfter = 200 * time.Millisecond
+	oldestCached = contracts.Millis(time.Minute)
 )
 
 var unsettledTable = journal.Table[contracts.Millis]("unsettled")
@@ -29,6 +30,8 @@ var unsettledTable = journal.Table[contracts.Millis]("unsettled")
 type reading struct {
 	rules.Evidence
 	made, received time.Time
+	// sources are the points behind a derived value.
+	sources []string
 }
 
 func (r reading) now() rules.Evidence {
@@ -39,8 +42,8 @@ func (r reading) now() rules.Evidence {
 // source is one query for evidence. Warnings have their own, so that a point
 // which only a warning names cannot spoil the rest.
 type source struct {
-	device  string
-	timeout time.Duration
+	device   string
+	advisory bool
 }
 
 // gather reads what the rules need, from all devices at once.
@@ -55,27 +58,32 @@ func (p *policy) gather(a *attempt, matching rules.Matching, safe bool) {
 	sources := map[source][]string{}
 	for _, input := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(needed, advisory)))) {
 		device, point, _ := strings.Cut(input, "/")
-		from := source{device, patience}
-		if slices.Contains(needed, input) {
-			from.timeout = evidenceTimeout
-		}
+		from := source{device, !slices.Contains(needed, input)}
 		sources[from] = append(sources[from], point)
 	}
+	read := func(from source, points []string) []reading {
+		if from.advisory {
+			return p.readForWarnings(matching, patience, from.device, points)
+		}
+		ctx, cancel := context.WithTimeout(p.ctx, evidenceTimeout)
+		defer cancel()
+		return p.read(ctx, from.device, points, 0)
+	}
 	a.readings = map[string]reading{}
-	p.readAll(sources, a.readings)
+	readAll(sources, read, a.readings)
 	maps.DeleteFunc(sources, func(from source, points []string) bool {
 		r := a.readings[from.device+"/"+points[0]]
 		return safe || r.Fault != nil || r.MinInterval > 0 || time.Since(r.received) < refreshAfter
 	})
-	p.readAll(sources, a.readings)
+	readAll(sources, read, a.readings)
 }
 
-func (p *policy) readAll(sources map[source][]string, into map[string]reading) {
+func readAll(sources map[source][]string, read func(source, []string) []reading, into map[string]reading) {
 	var mu sync.Mutex
 	var reading sync.WaitGroup
 	for from, points := range sources {
 		reading.Go(func() {
-			readings := p.read(from, points)
+			readings := read(from, points)
 			mu.Lock()
 			defer mu.Unlock()
 			for i, point := range points {
@@ -86,26 +94,40 @@ func (p *policy) readAll(sources map[source][]string, into map[string]reading) {
 	reading.Wait()
 }
 
-// read asks for a read that begins now, signed and bound to this query.
-func (p *policy) read(from source, points []string) []reading {
-	readings := make([]reading, len(points))
-	p.mu.Lock()
-	for i, point := range points {
-		readings[i].Unsettled = time.Now().Before(p.unsettled[from.device+"/"+point])
-	}
-	p.mu.Unlock()
-	ctx, cancel := context.WithTimeout(p.ctx, from.timeout)
+// readForWarnings takes what the service has, if that is young enough: a slow
+// device's next turn may be further off than a warning is waited for.
+func (p *policy) readForWarnings(matching rules.Matching, patience time.Duration, device string, points []string) []reading {
+	ctx, cancel := context.WithTimeout(p.ctx, patience)
 	defer cancel()
+	readings := p.read(ctx, device, points, oldestCached)
+	for i, point := range points {
+		if !matching.Suffices(device+"/"+point, readings[i].now()) {
+			if fresh := p.read(ctx, device, points, 0); ctx.Err() == nil {
+				return fresh
+			}
+			break
+		}
+	}
+	return readings
+}
+
+// read asks for readings that are signed and bound to this query. With a maxAge
+// of zero, they come from a read that begins now.
+func (p *policy) read(ctx context.Context, device string, points []string, maxAge contracts.Millis) []reading {
+	p.mu.Lock()
+	unsettled := maps.Clone(p.unsettled)
+	p.mu.Unlock()
 	var page contracts.ReadPage
 	asked := time.Now()
-	service, err := p.env.Plant.Owner(from.device)
+	service, err := p.env.Plant.Owner(device)
 	if err == nil {
-		query := contracts.ReadQuery{Device: from.device, Points: points, MaxAge: new(contracts.Millis)}
+		query := contracts.ReadQuery{Device: device, Points: points, MaxAge: &maxAge}
 		page, err = bus.AskSigned[contracts.ReadPage](ctx, p.conn, service, contracts.OpRead, query)
 	}
 	if err == nil && len(page.Readings) != len(points) {
 		err = contracts.Errorf(contracts.CodeBadReading, "%s answered with %d readings for %d points", service, len(page.Readings), len(points))
 	}
+	readings := make([]reading, len(points))
 	for i := range readings {
 		r := &readings[i]
 		r.made, r.received, r.MinInterval = asked, time.Now(), page.MinInterval.Duration()
@@ -113,9 +135,16 @@ func (p *policy) read(from source, points []string) []reading {
 			r.Fault = contracts.AsError(err, contracts.CodeBadReading)
 			continue
 		}
-		// The broker may have sat on the answer, so the age that it states is only a minimum.
 		got := page.Readings[i]
-		r.made = asked.Add(min(0, r.received.Sub(asked)-got.Age.Duration()))
+		// The broker may have sat on the answer, so the age that it states is only a minimum.
+		r.made = asked.Add(-got.Age.Duration())
+		if maxAge == 0 {
+			r.made = asked.Add(min(0, r.received.Sub(asked)-got.Age.Duration()))
+		}
+		r.sources = got.Sources
+		r.Unsettled = slices.ContainsFunc(append([]string{device + "/" + got.Point}, got.Sources...), func(point string) bool {
+			return asked.Before(unsettled[strings.ToLower(point)])
+		})
 		if got.Quality == contracts.QualityGood {
 			r.Value = got.Value
 		} else {
@@ -130,7 +159,7 @@ func (a *attempt) evidence() []journal.Evidence {
 	var list []journal.Evidence
 	for _, point := range slices.Sorted(maps.Keys(a.facts.Evidence)) {
 		e := a.facts.Evidence[point]
-		entry := journal.Evidence{Point: point, Value: e.Value, Age: contracts.Millis(e.Age)}
+		entry := journal.Evidence{Point: point, Value: e.Value, Age: contracts.Millis(e.Age), Sources: a.readings[point].sources}
 		if e.Fault != nil {
 			entry.Fault = e.Fault.Code
 		} else if e.Unsettled {
@@ -145,6 +174,7 @@ func (a *attempt) evidence() []journal.Evidence {
 // starts the time again and never cuts it short. It is called with p.mu held.
 func (p *policy) unsettle(change *journal.Change, points []string, settle contracts.Millis) {
 	for _, point := range points {
+		point = strings.ToLower(point)
 		p.unsettled[point] = time.Now().Add(settle.Duration())
 		unsettledTable.Put(change, point, settle, true)
 	}

@@ -3,13 +3,14 @@ package policy
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
-	"github.com/plantbus/plantbus/internal/suggest"
+	"github.com/plantbus/plantbus/sdk/bus"
 	"github.com/plantbus/plantbus/services/policy/internal/journal"
 )
 
@@ -66,7 +67,8 @@ func (p *policy) hold(o *order) (contracts.Hold, error) {
 	hold := contracts.Hold{ID: o.ID, Target: o.Target, By: o.Principal, Reason: o.Reason, Since: p.now().Round(0)}
 	why := o.checkPerson(true)
 	if why == nil {
-		hold.Warning, why = p.checkTarget(o.Target)
+		why = p.checkTarget(&hold)
+		o.target = hold.Target
 	}
 	if err := p.placeHold(o, hold, why); err != nil {
 		return contracts.Hold{}, err
@@ -101,35 +103,34 @@ func (p *policy) placeHold(o *order, hold contracts.Hold, why *contracts.Error) 
 	return nil
 }
 
-// checkTarget refuses a misspelled target: such a hold would protect nothing,
-// while the person who placed it believed that it did.
-func (p *policy) checkTarget(target string) (warning string, why *contracts.Error) {
-	if target == wholeSite {
-		return "", nil
+// checkTarget gives a hold its target's canonical name, and refuses a misspelled
+// one: such a hold would protect nothing, while its author believed that it did.
+func (p *policy) checkTarget(hold *contracts.Hold) *contracts.Error {
+	if hold.Target == wholeSite {
+		return nil
 	}
-	device, point, onePoint := strings.Cut(target, "/")
+	device, point, onePoint := strings.Cut(hold.Target, "/")
 	service, err := p.env.Plant.Owner(device)
 	switch {
 	case err != nil:
-		return "", contracts.AsError(err, contracts.CodeUnknownDevice)
+		return contracts.AsError(err, contracts.CodeUnknownDevice)
 	case !onePoint:
-		return "", nil
+		return nil
 	case point == "" || strings.ContainsAny(point, "*/"):
-		return "", contracts.Errorf(contracts.CodeInvalidArguments, "a hold names device/point, a device, or *; to hold all of %s, name it alone", device)
+		return contracts.Errorf(contracts.CodeInvalidArguments, "a hold names device/point, a device, or *; to hold all of %s, name it alone", device)
 	}
 	ctx, cancel := context.WithTimeout(p.ctx, targetCheckTimeout)
 	defer cancel()
-	points, err := p.pointsOf(ctx, service, device)
-	if err != nil {
-		return fmt.Sprintf("the spelling of %s could not be checked: %v", point, err), nil
+	page, err := bus.AskSigned[contracts.PointsPage](ctx, p.conn, service, contracts.OpPoints, contracts.PointsQuery{Device: device, Name: point})
+	switch {
+	case err == nil && len(page.Points) == 1:
+		hold.Target = device + "/" + page.Points[0].Name
+	case err != nil && contracts.AsError(err, "").Code == contracts.CodeUnknownPoint:
+		return contracts.AsError(err, "")
+	default:
+		hold.Warning = fmt.Sprintf("the spelling of %s could not be checked: %v", point, cmp.Or(err, errors.New("the answer names no point")))
 	}
-	var names []string
-	for _, known := range points {
-		if names = append(names, known.Name); strings.EqualFold(known.Name, point) {
-			return "", nil
-		}
-	}
-	return "", contracts.Errorf(contracts.CodeUnknownPoint, "%s has no register named %q%s", device, point, suggest.Hint(point, slices.Values(names)))
+	return nil
 }
 
 func (p *policy) release(o *order) (contracts.Hold, error) {

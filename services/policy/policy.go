@@ -67,7 +67,9 @@ type policy struct {
 	barriers   map[string]uint64
 	lastPermit map[string]time.Time
 	unsettled  map[string]time.Time
-	fork       fork
+	// sources holds the points that each derived input was last computed from.
+	sources map[string][]string
+	fork    fork
 
 	// results has a channel for each ticket whose result is awaited.
 	results sync.Map
@@ -96,7 +98,7 @@ func run(ctx context.Context, env service.Env, reload <-chan os.Signal, now func
 		env: env, log: cmp.Or(env.Log(), slog.Default()), now: now, ctx: ctx,
 		claims: newLocks(), devices: newLocks(), gate: newGate(),
 		live: map[commandKey]*command{}, barriers: map[string]uint64{},
-		lastPermit: map[string]time.Time{}, unsettled: map[string]time.Time{},
+		lastPermit: map[string]time.Time{}, unsettled: map[string]time.Time{}, sources: map[string][]string{},
 	}
 	if p.rules, err = rules.Load(env.Plant); err != nil {
 		return err

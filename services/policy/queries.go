@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/config"
 	"github.com/plantbus/plantbus/sdk/bus"
 )
 
@@ -88,10 +89,10 @@ func (p *policy) describeDevices() (devices []contracts.Device) {
 	var asked sync.WaitGroup
 	for _, configured := range p.env.Plant.Devices {
 		asked.Go(func() {
-			if points, err := p.pointsOf(ctx, configured.Service, configured.Name); err == nil {
+			if device, err := p.describe(ctx, configured); err == nil {
 				mu.Lock()
 				defer mu.Unlock()
-				devices = append(devices, contracts.Device{Name: configured.Name, Points: points})
+				devices = append(devices, device)
 			}
 		})
 	}
@@ -99,11 +100,13 @@ func (p *policy) describeDevices() (devices []contracts.Device) {
 	return devices
 }
 
-func (p *policy) pointsOf(ctx context.Context, service, device string) (points []contracts.Point, err error) {
-	for query := (contracts.PointsQuery{Device: device}); ; {
-		page, err := bus.AskSigned[contracts.PointsPage](ctx, p.conn, service, contracts.OpPoints, query)
-		if points = append(points, page.Points...); err != nil || page.Next <= query.Offset {
-			return points, err
+func (p *policy) describe(ctx context.Context, configured config.Device) (contracts.Device, error) {
+	device := contracts.Device{Name: configured.Name}
+	for query := (contracts.PointsQuery{Device: device.Name}); ; {
+		page, err := bus.AskSigned[contracts.PointsPage](ctx, p.conn, configured.Service, contracts.OpPoints, query)
+		device.Points, device.Partial = append(device.Points, page.Points...), page.Partial
+		if err != nil || page.Partial || page.Next <= query.Offset {
+			return device, err
 		}
 		query.Offset = page.Next
 	}

@@ -16,8 +16,9 @@ import (
 const (
 	planTimeout = 5 * time.Second
 	lockTimeout = 10 * time.Second
-	// A safe write on a locked device outdates the evidence, which is then read again.
-	mostRounds = 3
+	// Evidence is read again after a safe write on a locked device, and when it
+	// turns out to derive from a device that was not locked.
+	mostRounds = 4
 )
 
 // attempt is one pass of a command through the steps. A pending command makes
@@ -159,7 +160,8 @@ func (p *policy) execute(c *command, who contracts.Principal, approver string) (
 		var permitted *permit
 		again := false
 		outcome, err := p.conclude(c, a.outcome, func() (err error) {
-			if again = a.lease != nil && !screened.Safe && a.lease.disturbed(); !again {
+			learned := p.learnSources(a)
+			if again = a.lease != nil && !screened.Safe && (a.lease.disturbed() || learned && !p.holdsLocks(a, false)); !again {
 				permitted, err = p.decide(a)
 			}
 			return err
@@ -184,17 +186,13 @@ func (p *policy) lock(a *attempt, screened rules.Verdict, matching rules.Matchin
 	if screened.Needs != "" {
 		return nil // it will only become pending
 	}
-	names := []string{a.request.Device}
 	if screened.Safe {
-		a.lease = p.devices.seize(names...)
+		a.lease = p.devices.seize(a.request.Device)
 		return nil
 	}
-	inputs, _ := matching.Inputs()
-	for _, input := range inputs {
-		if device, _, _ := strings.Cut(input, "/"); !slices.Contains(names, device) {
-			names = append(names, device)
-		}
-	}
+	p.mu.Lock()
+	names := p.locksFor(a, matching)
+	p.mu.Unlock()
 	ctx, cancel := context.WithTimeout(p.ctx, lockTimeout)
 	defer cancel()
 	var err error
@@ -217,7 +215,7 @@ func (p *policy) decide(a *attempt) (*permit, error) {
 		if refusal = p.checkPendingRoom(a.command); refusal == nil {
 			return nil, p.enact(journal.Change{}, p.makePending(a, verdict.Needs))
 		}
-	case !a.holdsLocks(p.rules, verdict.Safe):
+	case !p.holdsLocks(a, verdict.Safe):
 		refusal = contracts.Errorf(contracts.CodeBusy, "the rules changed while this command was being decided; try again with a new command_id")
 	default:
 		return p.grant(a, verdict)
@@ -225,14 +223,37 @@ func (p *policy) decide(a *attempt) (*permit, error) {
 	return nil, p.enact(journal.Change{}, p.refusal(a.command, a.outcome, status, refusal, a.evidence()))
 }
 
-// holdsLocks is false only if the rules have been reloaded since the locks were taken.
-func (a *attempt) holdsLocks(set *rules.Set, safe bool) bool {
+// locksFor is called with p.mu held.
+func (p *policy) locksFor(a *attempt, matching rules.Matching) []string {
+	names := []string{a.request.Device}
+	inputs, _ := matching.Inputs()
+	for _, input := range inputs {
+		for _, point := range append([]string{input}, p.sources[input]...) {
+			if device, _, _ := strings.Cut(point, "/"); !slices.Contains(names, device) {
+				names = append(names, device)
+			}
+		}
+	}
+	return names
+}
+
+// learnSources notes what derived evidence was computed from, and reports
+// whether any was. It is called with p.mu held.
+func (p *policy) learnSources(a *attempt) (derived bool) {
+	for input, r := range a.readings {
+		if r.sources != nil {
+			p.sources[input], derived = r.sources, true
+		}
+	}
+	return derived
+}
+
+// holdsLocks is false if the rules or the sources of their inputs have changed
+// since the locks were taken. It is called with p.mu held.
+func (p *policy) holdsLocks(a *attempt, safe bool) bool {
 	if a.lease == nil || safe {
 		return a.lease != nil
 	}
-	inputs, _ := set.For(a.facts.Target(), a.facts.Plan.Raw).Inputs()
-	return a.lease.granted != nil && !slices.ContainsFunc(inputs, func(input string) bool {
-		device, _, _ := strings.Cut(input, "/")
-		return !slices.Contains(a.lease.names, device)
-	})
+	needed := p.locksFor(a, p.rules.For(a.facts.Target(), a.facts.Plan.Raw))
+	return a.lease.granted != nil && !slices.ContainsFunc(needed, func(device string) bool { return !slices.Contains(a.lease.names, device) })
 }

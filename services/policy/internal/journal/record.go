@@ -76,6 +76,8 @@ type Evidence struct {
 	Value contracts.Value  `json:"value"`
 	Fault string           `json:"fault,omitzero"`
 	Age   contracts.Millis `json:"age_ms"`
+	// Sources are the points that a derived value was computed from.
+	Sources []string `json:"sources,omitzero"`
 }
 
 // Head is the end of a chain. The zero Head is that of an empty one.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -30,10 +31,26 @@ func (m Matching) NeedsBefore(f *Facts) bool {
 	return f.isWrite() && (!f.Plan.NoReadBack || !m.Limits().MaxStep.IsZero())
 }
 
+func (e Evidence) limit(maxAge time.Duration) time.Duration {
+	return cmp.Or(maxAge, max(defaultMaxAge, 2*e.MinInterval))
+}
+
+// Suffices reports whether e is young enough for every warning on a point, with time to spare.
+func (m Matching) Suffices(point string, e Evidence) bool {
+	for _, r := range m {
+		for _, warning := range r.Warnings {
+			if slices.Contains(warning.condition.Inputs(), point) && e.Age > e.limit(warning.MaxAge)*3/4 {
+				return false
+			}
+		}
+	}
+	return true
+}
+
 // usable returns how much longer a point's evidence can be relied on.
 func (t *trial) usable(point string, maxAge time.Duration) (left time.Duration, err error) {
 	e, ok := t.Evidence[point]
-	maxAge = cmp.Or(maxAge, max(defaultMaxAge, 2*e.MinInterval))
+	maxAge = e.limit(maxAge)
 	switch {
 	case e.Fault != nil:
 		return 0, fmt.Errorf("%s cannot be read: %s", point, e.Fault.Message)

@@ -1,9 +1,10 @@
 package rules
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"maps"
+	"iter"
 	"slices"
 	"strings"
 
@@ -17,7 +18,7 @@ type linter struct {
 	*Set
 	plant   *config.Plant
 	devices map[string]contracts.Device
-	points  map[string]contracts.Point // by device/point
+	points  map[string]contracts.Point // by device/point, in lower case
 
 	warnings, problems []error
 	reported           map[string]bool
@@ -30,7 +31,7 @@ func (s *Set) Lint(plant *config.Plant, devices []contracts.Device) (warnings []
 	for _, d := range devices {
 		l.devices[d.Name] = d
 		for _, p := range d.Points {
-			l.points[d.Name+"/"+p.Name] = p
+			l.points[strings.ToLower(d.Name+"/"+p.Name)] = p
 		}
 	}
 	for _, r := range s.Rules {
@@ -61,14 +62,20 @@ func (l *linter) report(to *[]error, finding error) {
 func (l *linter) lintMatch(r *Rule) {
 	for _, pattern := range r.Match {
 		if !l.mayMatch(r, pattern) {
-			hint := suggest.Hint(pattern, func(yield func(string) bool) {
-				for target, p := range l.points {
-					if p.Writable && !yield(target) {
-						return
-					}
-				}
-			})
+			hint := suggest.Hint(pattern, l.targets(func(p contracts.Point) bool { return p.Writable }))
 			l.warnings = append(l.warnings, r.node.Get("match").Errorf("%s matches no writable point%s", pattern, hint))
+		}
+	}
+}
+
+func (l *linter) targets(wanted func(contracts.Point) bool) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, d := range l.devices {
+			for _, p := range d.Points {
+				if wanted(p) && !yield(d.Name+"/"+p.Name) {
+					return
+				}
+			}
 		}
 	}
 }
@@ -83,7 +90,7 @@ func (l *linter) mayMatch(r *Rule, pattern string) bool {
 	}
 	return slices.ContainsFunc(l.plant.Devices, func(configured config.Device) bool {
 		d, described := l.devices[configured.Name]
-		return glob(devicePattern, configured.Name) && (!described || r.Raw != nil ||
+		return glob(devicePattern, configured.Name) && (!described || d.Partial || r.Raw != nil ||
 			slices.ContainsFunc(d.Points, func(p contracts.Point) bool { return p.Writable && glob(namePattern, p.Name) }))
 	})
 }
@@ -93,11 +100,13 @@ func (l *linter) lintInputs(r *Rule) {
 		for _, input := range (*c.compiled).Inputs() {
 			name, _, _ := strings.Cut(input, "/")
 			d, described := l.devices[name]
-			if _, known := l.points[input]; described && !known {
-				l.report(&l.problems, c.node.Get(c.key).Errorf("there is no point %s%s", input, suggest.Hint(input, maps.Keys(l.points))))
+			p, known := l.points[strings.ToLower(input)]
+			if described && !d.Partial && !known {
+				hint := suggest.Hint(input, l.targets(func(contracts.Point) bool { return true }))
+				l.report(&l.problems, c.node.Get(c.key).Errorf("there is no point %s%s", input, hint))
 			}
-			if c.maxAge > 0 && c.maxAge <= d.MinInterval.Duration() {
-				l.report(&l.problems, c.node.Get("max_age").Errorf("cannot be met: %s is read at most every %v; allow more than that, or leave max_age out", name, d.MinInterval))
+			if pace := cmp.Or(p.MinInterval, d.MinInterval); c.maxAge > 0 && c.maxAge <= pace.Duration() {
+				l.report(&l.problems, c.node.Get("max_age").Errorf("cannot be met: %s is read at most every %v; allow more than that, or leave max_age out", input, pace))
 			}
 		}
 	}
@@ -148,7 +157,7 @@ func canHold(p contracts.Point, value contracts.Value) (err error) {
 
 // valueType is the type of what a point reads as.
 func (l *linter) valueType(target string) contracts.DataType {
-	p := l.points[target]
+	p := l.points[strings.ToLower(target)]
 	if p.Labels != nil {
 		return contracts.TypeString
 	}

@@ -97,8 +97,10 @@ func matchTarget(pattern, target string) bool {
 	return glob(devicePattern, device) && glob(namePattern, name)
 }
 
-// glob knows only *. Brackets, which path.Match reads as a class, are part of PLC tag names.
+// glob knows only *. Brackets, which path.Match reads as a class, are part of PLC
+// tag names. Letter case is ignored, or a limit spelled in another would be lost.
 func glob(pattern, name string) bool {
+	pattern, name = strings.ToLower(pattern), strings.ToLower(name)
 	parts := strings.Split(pattern, "*")
 	if len(parts) == 1 {
 		return pattern == name
