@@ -55,7 +55,7 @@ func newDriver(profiles []*profile) *driver {
 			d.links[line] = wire.NewLink(p.endpoint)
 		}
 		dev := &device{
-			profile: p, wire: wire.Unit{Link: d.links[line], ID: p.unit, Timeout: p.spec.Timeout.Duration()},
+			profile: p, wire: wire.Unit{Link: d.links[line], ID: p.unit, Timeout: p.spec.Timeout.Duration(), Pause: p.pause},
 			byName: map[string]*point{}, pacing: make(chan struct{}, 1),
 		}
 		for _, pt := range p.points {

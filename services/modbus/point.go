@@ -85,7 +85,7 @@ func (p *profile) loadPoint(node config.Node, notation codec.Notation, order cod
 	}
 	return pt, contracts.Point{
 		Name: pt.name, DataType: pt.codec.Type, Unit: keys.Unit, Description: keys.Description,
-		Writable: pt.writeFunction != 0, Poll: c.poll(keys.Poll), Deadband: keys.Deadband,
+		Labels: pt.codec.Labels(), Writable: pt.writeFunction != 0, Poll: c.poll(keys.Poll), Deadband: keys.Deadband,
 		NoReadBack: !keys.Verify, Feedback: keys.Feedback, Settle: contracts.Millis(keys.Settle), Details: keys.details(pt),
 	}, c.err()
 }
@@ -197,7 +197,7 @@ func (k pointKeys) writeFunction(c *checker, pt *point, names map[string]bool) b
 		return 0
 	case pt.at.Count > pt.at.Table.MaxWrite():
 		c.fail("length", "one request writes at most %d registers", pt.at.Table.MaxWrite())
-	case pt.name == writeTool:
+	case isTool(pt.name):
 		c.fail("access", "a rule could not tell this register from the tool of the same name; rename it")
 	}
 	able := []int{int(pt.at.Table.WriteFunction(pt.at.Count)), int(pt.at.Table.WriteFunction(2))}
@@ -232,7 +232,7 @@ func (k pointKeys) details(pt *point) map[string]contracts.Value {
 		details["length"] = contracts.Int(int64(e.Length))
 	}
 	if e.Enum != nil {
-		details["enum"] = contracts.Text(e.Labels())
+		details["enum"] = contracts.Text(e.Legend())
 	}
 	return details
 }

@@ -21,6 +21,8 @@ const (
 	fastestPoll = 10 * time.Millisecond
 	// The SDK gives up on a read after a minute, and a read may need two timeouts.
 	longestTimeout = 30 * time.Second
+	// A write waits out the pause too, and its permit lasts seconds.
+	longestPause = time.Second
 )
 
 // profile is a device as configured and checked.
@@ -31,6 +33,7 @@ type profile struct {
 	endpoint wire.Endpoint
 	unit     byte
 	readOnly bool
+	pause    time.Duration
 	// maxRegisters and maxGap bound a request, and the unnamed addresses that it may bridge.
 	maxRegisters, maxGap int
 	points               []*point
@@ -55,6 +58,7 @@ type deviceKeys struct {
 	Poll         time.Duration `yaml:"poll"`
 	Timeout      time.Duration `yaml:"timeout"`
 	MinInterval  time.Duration `yaml:"min_interval"`
+	Pause        time.Duration `yaml:"pause"`
 	MaxRegisters int           `yaml:"max_registers"`
 	MaxGap       int           `yaml:"max_gap"`
 	Publish      string        `yaml:"publish"`
@@ -132,7 +136,7 @@ func loadProfile(device config.Device) (*profile, error) {
 	c := &checker{node: device.Node}
 	c.problems = append(c.problems, config.Decode(device.Node, &keys))
 	p := &profile{
-		service: device.Service, node: device.Node, unit: byte(keys.SlaveID), readOnly: keys.ReadOnly,
+		service: device.Service, node: device.Node, unit: byte(keys.SlaveID), readOnly: keys.ReadOnly, pause: keys.Pause,
 		maxRegisters: keys.MaxRegisters, maxGap: keys.MaxGap, endpoint: keys.endpoint(c),
 	}
 	p.spec = contracts.Device{
@@ -149,6 +153,9 @@ func loadProfile(device config.Device) (*profile, error) {
 	c.between("max_gap", keys.MaxGap, 0, wire.Coils.MaxRead())
 	if keys.Timeout < time.Millisecond || keys.Timeout > longestTimeout {
 		c.fail("timeout", "%v is not from 1ms to %v", keys.Timeout, longestTimeout)
+	}
+	if keys.Pause > longestPause {
+		c.fail("pause", "the longest pause is %v; to read less often, set poll or min_interval", longestPause)
 	}
 	var notation codec.Notation
 	if c.has("addressing") {
@@ -194,9 +201,14 @@ func normalHost(host string) string {
 func (p *profile) loadPoints(registers config.Node, notation codec.Notation, order codec.Order) error {
 	entries, err := registers.Entries()
 	problems := []error{err}
-	names := map[string]bool{}
-	for _, entry := range entries {
+	names, first := map[string]bool{}, map[string]int{}
+	for i, entry := range entries {
 		names[entry.Key()] = true
+		if twin, taken := first[strings.ToLower(entry.Key())]; taken {
+			problems = append(problems, entry.Errorf("this differs from %s (%s) by letter case alone, which rules and holds ignore; rename one", entries[twin].Key(), entries[twin].Position()))
+		} else {
+			first[strings.ToLower(entry.Key())] = i
+		}
 	}
 	for _, entry := range entries {
 		point, spec, err := p.loadPoint(entry, notation, order, names)

@@ -75,6 +75,13 @@ func (d *driver) Operations() []sdk.Operation {
 	}
 }
 
+// isTool reports whether name is that of one of the [driver.Operations], as a rule would match it.
+func isTool(name string) bool {
+	return slices.Contains([]string{
+		"get_device_info", "read_holding_registers", "read_input_registers", "read_coils", readTool, "scan_registers", writeTool,
+	}, strings.ToLower(name))
+}
+
 // where names a device by its address. It only ever picks among the configured ones.
 type where struct {
 	Host    *string `json:"host,omitzero"`

@@ -74,13 +74,21 @@ func (c *Codec) encodeLabel(value contracts.Value) (uint64, error) {
 	}
 	raw, err := c.encodeNumber(value)
 	if _, named := c.Enum[raw]; err != nil || !named {
-		return 0, invalid("%.60s is not one of %s", value, c.Labels())
+		return 0, invalid("%.60s is not one of %s", value, c.Legend())
 	}
 	return raw, nil
 }
 
-// Labels lists the enum, such as "0=off, 1=auto".
-func (c *Codec) Labels() string {
+// Labels are the enum's names in the order of their raw values, and nil without an enum.
+func (c *Codec) Labels() (labels []string) {
+	for _, raw := range slices.Sorted(maps.Keys(c.Enum)) {
+		labels = append(labels, c.Enum[raw])
+	}
+	return labels
+}
+
+// Legend spells the enum, such as "0=off, 1=auto".
+func (c *Codec) Legend() string {
 	var pairs []string
 	for _, raw := range slices.Sorted(maps.Keys(c.Enum)) {
 		pairs = append(pairs, c.number(raw).String()+"="+c.Enum[raw])

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/sheet"
 	"github.com/plantbus/plantbus/services/modbus/internal/codec"
 	"github.com/plantbus/plantbus/services/modbus/internal/wire"
 )
@@ -19,13 +20,6 @@ import (
 func isBlank(cell string) bool {
 	return slices.Contains([]string{"", "-", "--", "---", "–", "—", "/", "n/a"}, strings.ToLower(cell))
 }
-
-// plain gives digits, signs and letters their ASCII forms, in lower case and without spaces.
-func plain(cell string) string {
-	return plainer.Replace(strings.ToLower(norm.NFKC.String(cell)))
-}
-
-var plainer = strings.NewReplacer(" ", "", "−", "-", "–", "-", "'", "", "’", "")
 
 // byName turns lists of spellings into a lookup table.
 func byName[T comparable](spelled map[T]string) map[string]T {
@@ -83,7 +77,7 @@ func parseType(cell string) (t cellType, ok bool) {
 		}
 		return t, ok
 	}
-	name := key(cell)
+	name := sheet.Key(cell)
 	for _, order := range codec.Orders {
 		if rest, found := strings.CutSuffix(name, strings.ToLower(order.String())); found {
 			name, t.order = rest, &order
@@ -118,7 +112,7 @@ var (
 
 // parseTable reads a table's name, or function codes such as "03/06/16", of which the first read counts.
 func parseTable(cell string) (table wire.Table) {
-	name := strings.TrimPrefix(key(cell), "read")
+	name := strings.TrimPrefix(sheet.Key(cell), "read")
 	if table = cmp.Or(tableNames[name], tableNames[strings.TrimPrefix(strings.Trim(name, "0123456789"), "read")]); table != 0 {
 		return table
 	}
@@ -142,14 +136,14 @@ func headingTable(heading string) (table wire.Table) {
 	for phrase, named := range map[string]wire.Table{
 		"coils": wire.Coils, "discreteinput": wire.DiscreteInputs, "holdingregister": wire.HoldingRegisters, "inputregister": wire.InputRegisters,
 	} {
-		if strings.Contains(key(heading), phrase) {
+		if strings.Contains(sheet.Key(heading), phrase) {
 			if table != 0 {
 				return 0
 			}
 			table = named
 		}
 	}
-	return cmp.Or(table, tableNames[key(heading)])
+	return cmp.Or(table, tableNames[sheet.Key(heading)])
 }
 
 var orderNames = byName(map[codec.Order]string{
@@ -160,7 +154,7 @@ var orderNames = byName(map[codec.Order]string{
 })
 
 func parseOrder(cell string) (*codec.Order, error) {
-	order, ok := orderNames[key(cell)]
+	order, ok := orderNames[sheet.Key(cell)]
 	if !ok {
 		return nil, fmt.Errorf("the byte order %.40q is not known, or means different things to different vendors: use ABCD, CDAB, BADC or DCBA", cell)
 	}
@@ -168,7 +162,7 @@ func parseOrder(cell string) (*codec.Order, error) {
 }
 
 func parseWhole(cell string) (uint64, error) {
-	text := plain(cell)
+	text := sheet.Plain(cell)
 	if hex, ok := strings.CutPrefix(text, "0x"); ok {
 		return strconv.ParseUint(hex, 16, 31)
 	}
@@ -191,9 +185,9 @@ var (
 )
 
 func parseAddress(cell string, hex bool) (a cellAddress, ok bool) {
-	text := thousands.ReplaceAllString(plain(cell), "$1$2")
+	text := thousands.ReplaceAllString(sheet.Plain(cell), "$1$2")
 	if hex {
-		digits, bit, hasBit := strings.Cut(plain(cell), ".")
+		digits, bit, hasBit := strings.Cut(sheet.Plain(cell), ".")
 		if text = hexRuns.ReplaceAllString(digits, "0x$1"); hasBit {
 			text += "." + bit
 		}
@@ -229,47 +223,20 @@ func isAddress(cell string) bool {
 	return ok
 }
 
-var (
-	// doubtful could have a decimal mark or a thousands mark.
-	doubtful      = regexp.MustCompile(`^[+-]?[1-9]\d{0,2}[.,]\d{3}$`)
-	numberPattern = regexp.MustCompile(`^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?$`)
-)
-
-// parseNumber takes either decimal mark. mark is the list's own, if that is known.
-func parseNumber(cell, mark string) (float64, error) {
-	text := plain(cell)
-	point, comma := strings.LastIndex(text, "."), strings.LastIndex(text, ",")
-	switch {
-	case doubtful.MatchString(text) && mark == "":
-		return 0, fmt.Errorf("%q could have a decimal mark or a thousands mark: write it without the one, or with a fourth decimal", cell)
-	case doubtful.MatchString(text) && !strings.Contains(text, mark):
-		text = strings.NewReplacer(".", "", ",", "").Replace(text)
-	case comma > point:
-		text = strings.NewReplacer(".", "", ",", ".").Replace(text)
-	default:
-		text = strings.ReplaceAll(text, ",", "")
-	}
-	n, err := strconv.ParseFloat(text, 64)
-	if err != nil || !numberPattern.MatchString(text) || n != 0 && (math.Abs(n) < 1e-30 || math.Abs(n) > 1e30) {
-		return 0, fmt.Errorf("%.40q is not a number", cell)
-	}
-	return n, nil
-}
-
 // parseScale also takes 1/10, /10 and x0.1.
 func parseScale(cell, mark string) (float64, error) {
-	if above, below, isFraction := strings.Cut(plain(cell), "/"); isFraction {
-		a, aErr := parseNumber(cmp.Or(above, "1"), mark)
-		b, bErr := parseNumber(below, mark)
+	if above, below, isFraction := strings.Cut(sheet.Plain(cell), "/"); isFraction {
+		a, aErr := sheet.Number(cmp.Or(above, "1"), mark)
+		b, bErr := sheet.Number(below, mark)
 		if aErr == nil && bErr == nil && a != 0 && b != 0 {
 			return a / b, nil
 		}
 	}
-	bare := strings.TrimLeft(plain(cell), "x×*")
-	n, err := parseNumber(bare, mark)
+	bare := strings.TrimLeft(sheet.Plain(cell), "x×*")
+	n, err := sheet.Number(bare, mark)
 	switch {
 	case err != nil:
-	case bare != plain(cell) && n > 1:
+	case bare != sheet.Plain(cell) && n > 1:
 		err = fmt.Errorf("%q may mean that the value was multiplied, or is to be: write it as %v or %v", cell, 1/n, n)
 	case n <= 0 && n == math.Trunc(n):
 		err = fmt.Errorf("%q looks like a power of ten: write the factor itself, %v", cell, math.Pow(10, n))

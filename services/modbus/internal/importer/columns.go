@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/plantbus/plantbus/internal/sheet"
 	"github.com/plantbus/plantbus/internal/suggest"
 )
 
@@ -32,6 +33,7 @@ const (
 	fieldNotAvailable field = "not_available"
 	fieldUnit         field = "unit"
 	fieldDescription  field = "description"
+	fieldSlaveID      field = "slave_id"
 )
 
 // spelling is the headers of a field, best first, as [key] gives them. Where a
@@ -64,24 +66,17 @@ var spellings = []spelling{
 	{fieldDecimals, "decimals decimalplaces nachkommastellen", nil},
 	{fieldOffset, "valueoffset offset", nil},
 	{fieldNotAvailable, "notavailable nanvalue nan invalidvalue", nil},
+	{fieldSlaveID, "slaveid slave slaveaddress unitid unitidentifier deviceaddress serverid", nil},
 	{fieldUnit, "unit units engunits engineeringunits engineeringunit unitofmeasurement uom einheit", nil},
 	{fieldDescription, "description desc notes note comment comments remarks remark meaning beschreibung kommentar", nil},
 }
 
-var (
-	notInKey  = regexp.MustCompile(`[^\pL\pN]+`)
-	bracketed = regexp.MustCompile(`[(\[][^)\]]*[)\]]`)
-)
+var bracketed = regexp.MustCompile(`[(\[][^)\]]*[)\]]`)
 
-// key is text without letter case, spaces and punctuation.
-func key(text string) string {
-	return notInKey.ReplaceAllString(strings.ToLower(norm.NFKC.String(text)), "")
-}
-
-// headerKey also drops a remark in brackets, unless it changes what the numbers mean.
+// headerKey is [sheet.Key], and also drops a remark in brackets, unless it changes what the numbers mean.
 func headerKey(header string) string {
-	return key(bracketed.ReplaceAllStringFunc(norm.NFKC.String(header), func(remark string) string {
-		switch remark = key(remark); {
+	return sheet.Key(bracketed.ReplaceAllStringFunc(norm.NFKC.String(header), func(remark string) string {
+		switch remark = sheet.Key(remark); {
 		case strings.HasPrefix(remark, "hex"):
 			return "hex"
 		case strings.HasPrefix(remark, "byte"):
@@ -105,37 +100,28 @@ func checkMappings(mappings map[string]string) error {
 	return nil
 }
 
-// essentialScore is that of a header with an address and a name.
-const essentialScore = 200
-
-// findHeader returns the row, near the top, that names the most fields.
-func (j *job) findHeader(s *sheet) (index, best int) {
-	for i, candidate := range s.rows[:min(len(s.rows), headerSearch)] {
-		columns, score := j.match(candidate, s.rows[i+1:min(len(s.rows), i+headerSearch)]), 0
-		for f := range columns {
-			if score++; f == fieldName || f == fieldAddress || f == fieldHexAddress {
-				score += essentialScore / 2
-			}
-		}
-		// With nothing recognised, the first of the widest rows is the best guess for a message.
-		if score > best || best == 0 && len(candidate.filled()) > len(s.rows[index].filled()) {
-			index, best = i, score
+// recognise is a [sheet.Recogniser]. An address and a name count for more than all other fields.
+func (j *job) recognise(header sheet.Row, below []sheet.Row) (score int, complete bool) {
+	const essential = 100
+	for f := range j.match(header, below) {
+		if score++; f == fieldName || f == fieldAddress || f == fieldHexAddress {
+			score += essential
 		}
 	}
-	return index, best
+	return score, score > 2*essential
 }
 
 // match gives fields their columns. A field that --column sets to nothing gets none.
-func (j *job) match(header row, body []row) map[field]int {
+func (j *job) match(header sheet.Row, body []sheet.Row) map[field]int {
 	columns, taken := map[field]int{}, map[int]bool{}
-	keys := make([]string, len(header.cells))
-	for column, cell := range header.cells {
+	keys := make([]string, len(header.Cells))
+	for column, cell := range header.Cells {
 		keys[column] = headerKey(cell)
 	}
 	for name, wanted := range j.Column {
-		column := slices.IndexFunc(header.cells, func(cell string) bool { return strings.EqualFold(cell, tidy(wanted)) })
-		if column < 0 && key(wanted) != "" {
-			column = slices.IndexFunc(header.cells, func(cell string) bool { return key(cell) == key(wanted) })
+		column := slices.IndexFunc(header.Cells, func(cell string) bool { return strings.EqualFold(cell, sheet.Tidy(wanted)) })
+		if column < 0 && sheet.Key(wanted) != "" {
+			column = slices.IndexFunc(header.Cells, func(cell string) bool { return sheet.Key(cell) == sheet.Key(wanted) })
 		}
 		if wanted != "" && column >= 0 {
 			columns[field(name)], taken[column] = column, true
@@ -164,12 +150,12 @@ func (j *job) match(header row, body []row) map[field]int {
 	return columns
 }
 
-func mostly(rows []row, column int, fits func(string) bool) bool {
+func mostly(rows []sheet.Row, column int, fits func(string) bool) bool {
 	balance := 0
 	for _, r := range rows {
-		if cell := r.cell(column); fits(cell) {
+		if cell := r.Cell(column); fits(cell) {
 			balance++
-		} else if !isBlank(cell) && len(r.filled()) > 1 {
+		} else if !isBlank(cell) && len(r.Filled()) > 1 {
 			balance--
 		}
 	}
@@ -178,9 +164,7 @@ func mostly(rows []row, column int, fits func(string) bool) bool {
 
 // table is a sheet whose columns are understood.
 type table struct {
-	*sheet
-	header  row
-	body    []row
+	*sheet.Table
 	columns map[field]int
 }
 
@@ -189,31 +173,34 @@ func (t *table) has(f field) bool {
 	return ok
 }
 
+// column is -1 for a field that has none.
+func (t *table) column(f field) int {
+	if column, ok := t.columns[f]; ok {
+		return column
+	}
+	return -1
+}
+
 // get returns a row's cell for a field, and nothing for such fillers as a dash.
-func (t *table) get(r row, f field) string {
-	if column, ok := t.columns[f]; ok && !isBlank(r.cell(column)) {
-		return r.cell(column)
+func (t *table) get(r sheet.Row, f field) string {
+	if column, ok := t.columns[f]; ok && !isBlank(r.Cell(column)) {
+		return r.Cell(column)
 	}
 	return ""
 }
 
 // other returns the column with that header if no field has it, or -1.
 func (t *table) other(header string) int {
-	column := slices.IndexFunc(t.header.cells, func(cell string) bool { return headerKey(cell) == header })
+	column := slices.IndexFunc(t.Header.Cells, func(cell string) bool { return headerKey(cell) == header })
 	if slices.Contains(slices.Collect(maps.Values(t.columns)), column) {
 		return -1
 	}
 	return column
 }
 
-func (j *job) understand(s *sheet) (*table, error) {
-	if len(s.rows) == 0 {
-		return nil, fmt.Errorf("it is empty")
-	}
-	index, _ := j.findHeader(s)
-	t := &table{sheet: s, header: s.rows[index], body: s.rows[index+1:]}
-	t.columns = j.match(t.header, t.body)
-	found := fmt.Sprintf("%s has the headers %.400s", s.where(t.header), fmt.Sprintf("%q", t.header.filled()))
+func (j *job) understand(s *sheet.Table) (*table, error) {
+	t := &table{s, j.match(s.Header, s.Body)}
+	found := fmt.Sprintf("%s has the headers %.400s", t.Where(t.Header), fmt.Sprintf("%q", t.Header.Filled()))
 	for _, name := range slices.Sorted(maps.Keys(j.Column)) {
 		if j.Column[name] != "" && !t.has(field(name)) {
 			return nil, fmt.Errorf("--column %s=%.80q matches no column: %s", name, j.Column[name], found)
@@ -230,35 +217,42 @@ func (j *job) understand(s *sheet) (*table, error) {
 
 // checkDoubts stops at a column that would give wrong numbers if it were misread or left out.
 func (j *job) checkDoubts(t *table) error {
+	address := t.Header.Cell(max(t.column(fieldAddress), t.column(fieldHexAddress)))
+	if j.Addressing == "" && fromOne.MatchString(sheet.Key(address)) {
+		return fmt.Errorf("the header %q suggests that addresses count from 1: say so with --addressing one_based or --addressing modicon", address)
+	}
 	_, scaleSet := j.Column[string(fieldScale)]
 	if gain := t.other("gain"); gain >= 0 && !scaleSet && !t.has(fieldScale) && !t.has(fieldDivisor) {
-		return fmt.Errorf("some vendors multiply by their %[1]q and others divide: say which with --column scale=%[1]q or --column divisor=%[1]q", t.header.cells[gain])
+		return fmt.Errorf("some vendors multiply by their %[1]q and others divide: say which with --column scale=%[1]q or --column divisor=%[1]q", t.Header.Cells[gain])
 	}
 	if _, set := j.Column[string(fieldOffset)]; !set && t.has(fieldOffset) && t.countsUp(fieldOffset) {
-		return fmt.Errorf("the column %[1]q looks like addresses: use it with --column address=%[1]q, leave it out with --column offset=, or add it to the values with --column offset=%[1]q", t.header.cells[t.columns[fieldOffset]])
+		return fmt.Errorf("the column %[1]q looks like addresses: use it with --column address=%[1]q, leave it out with --column offset=, or add it to the values with --column offset=%[1]q", t.Header.Cells[t.columns[fieldOffset]])
 	}
 	for _, f := range slices.Sorted(maps.Keys(t.columns)) {
-		header := t.header.cells[t.columns[f]]
-		for column, other := range t.header.cells {
+		header := t.Header.Cells[t.columns[f]]
+		for column, other := range t.Header.Cells {
 			if _, set := j.Column[string(f)]; !set && column != t.columns[f] && headerKey(other) == headerKey(header) && f != fieldDescription {
 				return fmt.Errorf("both %q and %q could be the %s: choose with --column %[3]s=HEADER, after renaming one if they are the same", header, other, f)
 			}
 		}
 	}
-	for _, r := range t.body {
+	for _, r := range t.Body {
 		if cell := t.get(r, fieldAddress); bareHex.MatchString(cell) {
-			return fmt.Errorf("%s has the address %q, so the whole column may be hexadecimal: if it is, pass --column address_hex=%q", t.where(r), cell, t.header.cells[t.columns[fieldAddress]])
+			return fmt.Errorf("%s has the address %q, so the whole column may be hexadecimal: if it is, pass --column address_hex=%q", t.Where(r), cell, t.Header.Cells[t.columns[fieldAddress]])
 		}
 	}
 	return nil
 }
 
-var bareHex = regexp.MustCompile(`^(?i)\d[\da-f]{0,2}[a-f][\da-f]{0,2}$`)
+var (
+	bareHex = regexp.MustCompile(`^(?i)\d[\da-f]{0,2}[a-f][\da-f]{0,2}$`)
+	fromOne = regexp.MustCompile(`(1|one)based?|base1|from1`)
+)
 
 // countsUp reports whether a field's cells are three or more different addresses.
 func (t *table) countsUp(f field) bool {
 	seen := map[uint64]bool{}
-	for _, r := range t.body {
+	for _, r := range t.Body {
 		if cell := t.get(r, f); cell != "" {
 			n, err := strconv.ParseUint(cell, 0, 16)
 			if err != nil {
@@ -267,5 +261,5 @@ func (t *table) countsUp(f field) bool {
 			seen[n] = true
 		}
 	}
-	return len(seen) >= 3 && 2*len(seen) > len(t.body)
+	return len(seen) >= 3 && 2*len(seen) > len(t.Body)
 }

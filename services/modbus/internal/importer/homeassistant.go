@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strconv"
@@ -12,6 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/sheet"
 	"github.com/plantbus/plantbus/services/modbus/internal/codec"
 	"github.com/plantbus/plantbus/services/modbus/internal/wire"
 )
@@ -36,7 +38,7 @@ type entry map[string]setting
 // get returns a value that is in this file.
 func (e entry) get(key string) string {
 	if s := e[key]; s.Node != nil && !s.elsewhere() {
-		return tidy(s.Value)
+		return sheet.Tidy(s.Value)
 	}
 	return ""
 }
@@ -88,13 +90,17 @@ func findHubs(root setting) ([]entry, error) {
 	return nil, nil
 }
 
-func (j *job) readHomeAssistant(text string) error {
+func (j *job) readHomeAssistant(file io.Reader) error {
 	if j.Addressing != "" && j.Addressing != codec.ZeroBased || len(j.Column) > 0 || j.FunctionCode != 0 || j.ByteOrder != "" {
 		return errors.New("a Home Assistant file settles its addresses, tables and byte orders itself: leave those flags out")
 	}
+	text, err := sheet.Text(file, j.Encoding)
+	if err != nil {
+		return err
+	}
 	var root setting
 	if err := yaml.Unmarshal([]byte(text), &root); err != nil {
-		return err
+		return fmt.Errorf("%w (check for tabs, no-break spaces and text around the YAML)", err)
 	}
 	hubs, err := findHubs(root)
 	if err != nil {
@@ -108,9 +114,6 @@ func (j *job) readHomeAssistant(text string) error {
 		if err := j.readHub(hub); err != nil {
 			return err
 		}
-	}
-	if len(j.devices) > 1 {
-		j.note("The file has %d hubs or units, and each is a device of its own.", len(j.devices))
 	}
 	return nil
 }
@@ -134,11 +137,7 @@ func (j *job) readHub(hub entry) error {
 			}
 			unit, id := j.unitOf(e)
 			if units[unit] == nil {
-				name := j.Device
-				if len(j.devices) > 0 {
-					name = fmt.Sprintf("%.56s_%d", name, len(j.devices)+1)
-				}
-				units[unit] = j.newDevice(name, append(j.connection(hub), pair{"slave_id", id})...)
+				units[unit] = j.newDevice(slices.Concat(j.connection(hub), []pair{{"slave_id", id}}, j.timing(hub))...)
 			}
 			for _, r := range registers {
 				if err := j.add(units[unit], r); err != nil {
@@ -154,13 +153,15 @@ func (j *job) readHub(hub entry) error {
 func (j *job) unitOf(e entry) (unit, id string) {
 	s := cmp.Or(e["device_address"], e["slave"])
 	if s.Node == nil {
-		return "1", "1"
+		return j.usualUnit(), j.usualUnit()
 	}
 	if n, err := parseWhole(s.Value); err == nil && !s.elsewhere() && n <= 255 {
 		return fmt.Sprint(n), fmt.Sprint(n)
 	}
-	j.note("The unit id %s %.80s is not in this file, so slave_id is set to 1: check it.", s.Tag, s.Value)
-	return s.Tag + s.Value, "1"
+	if j.SlaveID == nil {
+		j.note("The unit id %s %.80s is not in this file, so slave_id is set to 1. --slave-id changes that.", s.Tag, s.Value)
+	}
+	return s.Tag + s.Value, j.usualUnit()
 }
 
 func (j *job) connection(hub entry) []pair {
@@ -176,12 +177,31 @@ func (j *job) connection(hub entry) []pair {
 		j.note("The hub uses Modbus UDP or ASCII, which plantbus does not speak. The profile works only if the device also has TCP or RTU.")
 	}
 	if kind == "serial" && j.Host == "" {
-		parity := map[string]string{"e": "even", "o": "odd"}[key(hub.get("parity"))]
+		parity := map[string]string{"e": "even", "o": "odd"}[sheet.Key(hub.get("parity"))]
 		return []pair{{"serial", hub.get("port")}, {"baud", number("baudrate", 9600)}, {"parity", cmp.Or(parity, "none")}, {"stop_bits", number("stopbits", 1)}}
 	}
-	keys := []pair{{"host", cmp.Or(j.Host, hub.get("host"))}, {"port", number("port", 502)}}
+	port := j.port
+	if port == "" {
+		port = number("port", 502)
+	}
+	keys := []pair{{"host", cmp.Or(j.Host, hub.get("host"))}, {"port", port}}
 	if kind == "rtuovertcp" {
 		keys = append(keys, pair{"framing", "rtu"})
+	}
+	return keys
+}
+
+// timing keeps the pace that the device is known to bear. Home Assistant polls every 15 s unless told otherwise.
+func (j *job) timing(hub entry) []pair {
+	keys := []pair{{"poll", "15s"}}
+	if seconds, err := parseWhole(hub.get("timeout")); err == nil && seconds > 0 {
+		keys = append(keys, pair{"timeout", fmt.Sprint(min(seconds, 30), "s")})
+	}
+	const wait = "message_wait_milliseconds"
+	if millis, err := parseWhole(hub.get(wait)); err == nil && millis <= 1000 {
+		keys = append(keys, pair{"pause", fmt.Sprint(millis, "ms")})
+	} else if hub[wait].Node != nil {
+		j.note("The hub's %s is not a number up to 1000 in this file: if the device needs it, set pause.", wait)
 	}
 	return keys
 }
@@ -221,7 +241,7 @@ func (r *register) place(address, table string) error {
 	if err != nil {
 		return fmt.Errorf("%.40q is not an address", address)
 	}
-	if r.address, r.at.Start, r.at.Table = fmt.Sprint(start), int(start), tableNames[strings.TrimSuffix(key(table), "s")]; r.at.Table == 0 {
+	if r.address, r.at.Start, r.at.Table = fmt.Sprint(start), int(start), tableNames[strings.TrimSuffix(sheet.Key(table), "s")]; r.at.Table == 0 {
 		return fmt.Errorf("%.40q is not holding, input, coil or discrete_input", table)
 	}
 	return nil
@@ -250,10 +270,10 @@ func (r *register) readSensor(e entry) (err error) {
 		}
 		return nil
 	}
-	if r.scale, err = parseNumber(cmp.Or(e.get("scale"), "1"), "."); err != nil || r.scale == 0 {
+	if r.scale, err = sheet.Number(cmp.Or(e.get("scale"), "1"), "."); err != nil || r.scale == 0 {
 		return fmt.Errorf("its scale %.40q is not a number other than 0", e.get("scale"))
 	}
-	r.offset, err = parseNumber(cmp.Or(e.get("offset"), "0"), ".")
+	r.offset, err = sheet.Number(cmp.Or(e.get("offset"), "0"), ".")
 	return err
 }
 

@@ -6,33 +6,27 @@
 package importer
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
-	"golang.org/x/text/encoding/htmlindex"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/sheet"
 	"github.com/plantbus/plantbus/services/modbus/internal/codec"
 	"github.com/plantbus/plantbus/services/modbus/internal/wire"
 )
 
-const (
-	maxFileSize = 16 << 20
-	maxRows     = 100_000
-	// maxName leaves room, below the longest name of a point, for telling twins apart.
-	maxName = 200
-)
+// maxName leaves room, below the longest name of a point, for telling twins apart.
+const maxName = 200
 
 // Options are what the list may not say. They are also the subcommand's flags.
 type Options struct {
@@ -41,9 +35,9 @@ type Options struct {
 	Column       map[string]string `placeholder:"FIELD=HEADER" mapsep:"none" help:"Take a field from the column with this header, or with no header from none. Repeats."`
 	FunctionCode wire.Table        `placeholder:"1-4" help:"The table of the rows that name none."`
 	ByteOrder    string            `placeholder:"ORDER" help:"The device's byte order: ABCD, CDAB, BADC or DCBA."`
-	Host         string            `placeholder:"HOST" help:"The device's host, so that the profile loads as it is."`
-	Sheet        []string          `placeholder:"NAME" sep:"none" help:"The sheet to import, where several hold registers. Repeats."`
-	Encoding     string            `placeholder:"NAME" help:"The encoding of a text file that is not Unicode, such as windows-1252."`
+	Host         string            `placeholder:"HOST[:PORT]" help:"Where the device is, so that the profile loads as it is."`
+	SlaveID      *uint8            `placeholder:"N" help:"The unit id, where the file gives none (1)."`
+	sheet.Flags
 }
 
 // Result is a profile, and what its reader should know.
@@ -89,6 +83,8 @@ type job struct {
 	Options
 	Result
 	devices []*device
+	// port is split from Host.
+	port string
 }
 
 // Import reads a CSV, TSV, xlsx or Home Assistant YAML file. name gives only its kind.
@@ -98,19 +94,11 @@ func Import(name string, file io.Reader, options Options) (Result, error) {
 	if err := j.checkOptions(); err != nil {
 		return Result{}, err
 	}
-	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
-	switch kind := strings.ToLower(filepath.Ext(name)); {
-	case err != nil:
-	case len(data) > maxFileSize:
-		err = fmt.Errorf("the file is larger than %d MiB", maxFileSize>>20)
-	case slices.Contains([]string{".xls", ".ods", ".pdf"}, kind):
-		err = fmt.Errorf("a %s file cannot be read: save the table as xlsx or CSV", kind)
-	case kind == ".xlsx" || kind == ".xlsm":
-		err = j.readWorkbook(data)
-	case kind == ".yaml" || kind == ".yml":
-		err = j.readText(data, j.readHomeAssistant)
-	default:
-		err = j.readText(data, j.readDelimited)
+	var err error
+	if kind := strings.ToLower(filepath.Ext(name)); kind == ".yaml" || kind == ".yml" {
+		err = j.readHomeAssistant(file)
+	} else {
+		err = j.readList(name, file)
 	}
 	if err == nil && j.Imported == 0 {
 		err = errors.New("it holds no register that can be imported")
@@ -135,22 +123,13 @@ func (j *job) checkOptions() error {
 	if _, err := codec.ParseOrder(cmp.Or(j.ByteOrder, "big")); err != nil {
 		return fmt.Errorf("--byte-order: %w", err)
 	}
+	if host, port, err := net.SplitHostPort(j.Host); err == nil {
+		if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
+			return fmt.Errorf("--host: %.40q is not a port", port)
+		}
+		j.Host, j.port = host, port
+	}
 	return checkMappings(j.Column)
-}
-
-func (j *job) readText(data []byte, read func(text string) error) error {
-	encoding, err := htmlindex.Get(cmp.Or(j.Encoding, "utf-8"))
-	if err != nil {
-		return fmt.Errorf("--encoding %.40q is not known: use a name such as windows-1252, shift_jis or gbk", j.Encoding)
-	}
-	if data, _, err = transform.Bytes(unicode.BOMOverride(encoding.NewDecoder()), data); err != nil {
-		return err
-	}
-	if i := bytes.IndexAny(data, "\uFFFD\x00"); i >= 0 {
-		return fmt.Errorf("line %d is not %s text: save the file as UTF-8, or name its encoding, as in --encoding windows-1252",
-			1+bytes.Count(data[:i], []byte("\n")), cmp.Or(j.Encoding, "UTF-8"))
-	}
-	return read(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)))
 }
 
 func (j *job) note(format string, args ...any) {
@@ -163,8 +142,18 @@ func (j *job) skip(where, name string, why error) {
 	j.Skipped = append(j.Skipped, Skipped{where, name, why.Error()})
 }
 
-func (j *job) newDevice(name string, keys ...pair) *device {
-	d := &device{name: name, keys: keys, taken: map[string]string{}}
+// usualUnit is the unit id where the file gives none.
+func (j *job) usualUnit() string {
+	return fmt.Sprint(*cmp.Or(j.SlaveID, new(uint8(1))))
+}
+
+// newDevice numbers the names from the second device on.
+func (j *job) newDevice(keys ...pair) *device {
+	d := &device{name: j.Device, keys: keys, taken: map[string]string{}}
+	if len(j.devices) > 0 {
+		d.name = fmt.Sprintf("%.56s_%d", j.Device, len(j.devices)+1)
+		j.note("The file describes several units, and each is a device of its own.")
+	}
 	j.devices = append(j.devices, d)
 	return d
 }
@@ -215,8 +204,8 @@ func (j *job) add(d *device, r register) error {
 		}
 		j.note("Where a name repeats, the later ones end in their address.")
 	}
-	if j.Imported == maxRows {
-		return fmt.Errorf("a profile takes at most %d registers", maxRows)
+	if j.Imported == sheet.MaxRows {
+		return fmt.Errorf("a profile takes at most %d registers", sheet.MaxRows)
 	}
 	d.registers, d.taken[strings.ToLower(r.name)] = append(d.registers, r), place
 	j.Imported++

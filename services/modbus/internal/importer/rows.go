@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"math"
 	"regexp"
@@ -11,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/sheet"
 	"github.com/plantbus/plantbus/services/modbus/internal/codec"
 	"github.com/plantbus/plantbus/services/modbus/internal/wire"
 )
@@ -27,26 +29,33 @@ type rowReader struct {
 	floatAddresses bool
 	// section is the table that the latest heading announced.
 	section wire.Table
+	// units are the devices of all sheets, by unit id.
+	units map[string]*device
 }
 
-func (j *job) readSheets(sheets ...*sheet) error {
-	d := j.newDevice(j.Device, pair{"host", j.Host}, pair{"port", "502"}, pair{"slave_id", "1"})
+func (j *job) readList(name string, file io.Reader) error {
+	sheets, err := sheet.Read(name, file, j.Flags, j.recognise)
+	if err != nil {
+		return err
+	}
+	units := map[string]*device{}
 	for _, s := range sheets {
 		t, err := j.understand(s)
 		if err != nil {
 			return err
 		}
-		rr := &rowReader{job: j, table: t}
+		rr := &rowReader{job: j, table: t, units: units}
 		rr.survey()
 		rr.noteColumns()
-		if err := rr.readRows(d); err != nil {
+		if err := rr.readRows(); err != nil {
 			return err
 		}
 	}
 	if j.Addressing == "" {
 		j.note("Addresses are taken as zero_based. If the manual counts from 1, pass --addressing one_based.")
 	}
-	if j.ByteOrder == "" && slices.ContainsFunc(d.registers, func(r register) bool { return r.at.Count > 1 && r.order == nil && r.dataType != contracts.TypeString }) {
+	unordered := func(r register) bool { return r.at.Count > 1 && r.order == nil && r.dataType != contracts.TypeString }
+	if j.ByteOrder == "" && slices.ContainsFunc(j.devices, func(d *device) bool { return slices.ContainsFunc(d.registers, unordered) }) {
 		j.note("Values of several registers are taken as ABCD. Check one with `plantbus modbus probe`, and pass --byte-order if it differs.")
 	}
 	return nil
@@ -55,9 +64,9 @@ func (j *job) readSheets(sheets ...*sheet) error {
 func (rr *rowReader) noteColumns() {
 	var used, unused []string
 	for _, f := range slices.Sorted(maps.Keys(rr.columns)) {
-		used = append(used, fmt.Sprintf("%s=%q", f, rr.header.cells[rr.columns[f]]))
+		used = append(used, fmt.Sprintf("%s=%q", f, rr.Header.Cells[rr.columns[f]]))
 	}
-	for column, header := range rr.header.cells {
+	for column, header := range rr.Header.Cells {
 		if header != "" && !slices.Contains(slices.Collect(maps.Values(rr.columns)), column) {
 			unused = append(unused, header)
 		}
@@ -68,42 +77,31 @@ func (rr *rowReader) noteColumns() {
 	}
 }
 
-var decimalMark = regexp.MustCompile(`^[^.,]*\d([.,])\d+[^.,]*$`)
-
 func (rr *rowReader) survey() {
-	marks, lengths := map[string]bool{}, map[int]int{}
-	rr.floatAddresses = mostly(rr.body, rr.columns[fieldAddress], func(cell string) bool { return strings.HasSuffix(cell, ".0") || strings.HasSuffix(cell, ",0") })
-	for _, r := range rr.body {
-		for _, f := range []field{fieldScale, fieldDivisor, fieldOffset} {
-			if match := decimalMark.FindStringSubmatch(rr.get(r, f)); match != nil && !doubtful.MatchString(plain(match[0])) {
-				marks[match[1]] = true
-			}
-		}
+	lengths := map[int]int{}
+	rr.mark = rr.DecimalMark(rr.column(fieldScale), rr.column(fieldDivisor), rr.column(fieldOffset))
+	rr.floatAddresses = mostly(rr.Body, rr.column(fieldAddress), func(cell string) bool { return strings.HasSuffix(cell, ".0") || strings.HasSuffix(cell, ",0") })
+	for _, r := range rr.Body {
 		t, _ := parseType(rr.get(r, fieldType))
 		if e := (codec.Codec{Type: t.dataType}); t.dataType != "" && e.IsNumber() {
 			length, _ := parseWhole(rr.get(r, fieldLength))
 			lengths[int(length)/e.Count()]++
 		}
 	}
-	if len(marks) == 1 {
-		rr.mark = slices.Collect(maps.Keys(marks))[0]
-	} else if len(marks) == 0 && rr.pointIsDecimal {
-		rr.mark = "."
-	}
 	rr.perRegister = slices.MaxFunc([]int{1, 2, 16}, func(a, b int) int { return cmp.Compare(lengths[a], lengths[b]) })
-	if rr.has(fieldLength) && strings.HasSuffix(headerKey(rr.header.cells[rr.columns[fieldLength]]), "bytes") {
+	if rr.has(fieldLength) && strings.HasSuffix(headerKey(rr.Header.Cells[rr.columns[fieldLength]]), "bytes") {
 		rr.perRegister = 2
 	}
-	rr.section = headingTable(rr.name)
-	for _, title := range rr.rows[:len(rr.rows)-len(rr.body)-1] {
-		rr.section = cmp.Or(headingTable(strings.Join(title.filled(), " ")), rr.section)
+	rr.section = headingTable(rr.Table.Sheet)
+	for _, title := range rr.Titles {
+		rr.section = cmp.Or(headingTable(strings.Join(title.Filled(), " ")), rr.section)
 	}
 }
 
-func (rr *rowReader) readRows(d *device) error {
-	for _, r := range rr.body {
-		filled := r.filled()
-		if slices.EqualFunc(filled, rr.header.filled(), strings.EqualFold) {
+func (rr *rowReader) readRows() error {
+	for _, r := range rr.Body {
+		filled := r.Filled()
+		if slices.EqualFunc(filled, rr.Header.Filled(), strings.EqualFold) {
 			continue // a header repeated on each page
 		}
 		if table := headingTable(filled[0]); len(filled) == 1 && table != 0 && !isAddress(filled[0]) {
@@ -112,19 +110,33 @@ func (rr *rowReader) readRows(d *device) error {
 		}
 		reg, err := rr.read(r)
 		if _, ambiguous := errors.AsType[*codec.AmbiguousError](err); ambiguous {
-			return fmt.Errorf("%s: %w. Say which with --addressing modicon, --addressing one_based or --addressing zero_based", rr.where(r), err)
+			return fmt.Errorf("%s: %w. Say which with --addressing modicon, --addressing one_based or --addressing zero_based", rr.Where(r), err)
 		}
 		if err == nil {
-			err = rr.add(d, reg)
+			err = rr.addToUnit(r, reg)
 		}
 		if err != nil {
-			rr.skip(rr.where(r), cmp.Or(reg.name, filled[0]), err)
+			rr.skip(rr.Where(r), cmp.Or(reg.name, filled[0]), err)
 		}
 	}
 	return nil
 }
 
-func (rr *rowReader) read(r row) (register, error) {
+func (rr *rowReader) addToUnit(r sheet.Row, reg register) error {
+	id := rr.usualUnit()
+	if cell := rr.get(r, fieldSlaveID); cell != "" || rr.has(fieldSlaveID) && rr.SlaveID == nil {
+		n, err := parseWhole(cell)
+		if id = fmt.Sprint(n); err != nil || n > 255 {
+			return fmt.Errorf("%.40q is not a unit id; --slave-id gives one to rows without", cell)
+		}
+	}
+	if rr.units[id] == nil {
+		rr.units[id] = rr.newDevice(pair{"host", rr.Host}, pair{"port", cmp.Or(rr.port, "502")}, pair{"slave_id", id})
+	}
+	return rr.add(rr.units[id], reg)
+}
+
+func (rr *rowReader) read(r sheet.Row) (register, error) {
 	reg := register{name: rr.get(r, fieldName), unit: rr.get(r, fieldUnit), description: rr.get(r, fieldDescription)}
 	cell := cmp.Or(rr.get(r, fieldAddress), rr.get(r, fieldHexAddress))
 	address, ok := parseAddress(cell, rr.get(r, fieldAddress) == "")
@@ -133,10 +145,12 @@ func (rr *rowReader) read(r row) (register, error) {
 		return reg, errors.New("it has no address")
 	case !ok:
 		return reg, fmt.Errorf("%.40q is not an address", cell)
-	case rr.name == "" && slices.ContainsFunc(r.cells[min(len(r.cells), len(rr.header.cells)):], func(c string) bool { return c != "" }):
+	case slices.Contains(r.Merged, rr.column(fieldName)):
+		return reg, errors.New("its name is merged with the row above, which it continues")
+	case rr.Table.Sheet == "" && len(r.Cells) > len(rr.Header.Cells):
 		return reg, errors.New("it has more cells than the header, so a separator stands in a value without quotes")
 	}
-	for _, step := range []func(row, cellAddress, *register) error{rr.readPlace, rr.readType, rr.readBit, rr.readScale} {
+	for _, step := range []func(sheet.Row, cellAddress, *register) error{rr.readPlace, rr.readType, rr.readBit, rr.readScale} {
 		if err := step(r, address, &reg); err != nil {
 			return reg, err
 		}
@@ -145,7 +159,7 @@ func (rr *rowReader) read(r row) (register, error) {
 	return reg, nil
 }
 
-func (rr *rowReader) readPlace(r row, address cellAddress, reg *register) (err error) {
+func (rr *rowReader) readPlace(r sheet.Row, address cellAddress, reg *register) (err error) {
 	cell := rr.get(r, fieldTable)
 	table := parseTable(cell)
 	if cell != "" && table == 0 {
@@ -153,7 +167,7 @@ func (rr *rowReader) readPlace(r row, address cellAddress, reg *register) (err e
 	}
 	t, _ := parseType(rr.get(r, fieldType))
 	isBit := t.dataType == contracts.TypeBool && rr.get(r, fieldBit) == "" && (address.suffix == nil || rr.floatAddresses)
-	if table == wire.InputRegisters && isBit && key(cell) == "input" {
+	if table == wire.InputRegisters && isBit && sheet.Key(cell) == "input" {
 		table = wire.DiscreteInputs
 	}
 	if rr.Addressing != codec.Modicon {
@@ -163,31 +177,33 @@ func (rr *rowReader) readPlace(r row, address cellAddress, reg *register) (err e
 		return err
 	}
 	reg.address = address.first
-	if reg.at.Table = table; table == 0 {
+	if reg.at.Table = table; table == 0 && rr.has(fieldTable) {
+		return errors.New("it names no table, as other rows do; --function-code gives such rows one")
+	} else if table == 0 {
 		reg.at.Table = rr.usualTable(r, isBit)
 	}
 	return nil
 }
 
 // usualTable is for a row that nothing places.
-func (rr *rowReader) usualTable(r row, isBit bool) wire.Table {
+func (rr *rowReader) usualTable(r sheet.Row, isBit bool) wire.Table {
 	writable, readOnly := wire.HoldingRegisters, wire.InputRegisters
 	if isBit {
 		writable, readOnly = wire.Coils, wire.DiscreteInputs
 	}
 	column := rr.other("writable")
-	if column < 0 || !slices.ContainsFunc(rr.header.cells, func(header string) bool { return key(header) == "volttronpointname" }) {
+	if column < 0 || !slices.ContainsFunc(rr.Header.Cells, func(header string) bool { return sheet.Key(header) == "volttronpointname" }) {
 		rr.note("Rows that name no table are taken as holding registers, and bools as coils. --function-code changes that.")
 		return writable
 	}
 	rr.note("As in VOLTTRON, writable rows are holding registers and coils, and the others input registers and discrete inputs.")
-	if strings.EqualFold(r.cell(column), "true") {
+	if strings.EqualFold(r.Cell(column), "true") {
 		return writable
 	}
 	return readOnly
 }
 
-func (rr *rowReader) readType(r row, address cellAddress, reg *register) (err error) {
+func (rr *rowReader) readType(r sheet.Row, address cellAddress, reg *register) (err error) {
 	cell, count := rr.get(r, fieldType), address.count
 	if text := rr.get(r, fieldLength); text != "" {
 		length, err := parseWhole(text)
@@ -228,9 +244,9 @@ func (rr *rowReader) readType(r row, address cellAddress, reg *register) (err er
 	return err
 }
 
-func (rr *rowReader) readBit(r row, address cellAddress, reg *register) error {
+func (rr *rowReader) readBit(r sheet.Row, address cellAddress, reg *register) error {
 	if cell := rr.get(r, fieldBit); cell != "" {
-		bit, err := parseWhole(strings.TrimPrefix(plain(cell), "bit"))
+		bit, err := parseWhole(strings.TrimPrefix(sheet.Plain(cell), "bit"))
 		if err != nil {
 			return fmt.Errorf("%.40q is not the number of one bit", cell)
 		}
@@ -251,20 +267,20 @@ func (rr *rowReader) readBit(r row, address cellAddress, reg *register) error {
 // scaledUnit is a unit with its resolution, such as 0.1V.
 var scaledUnit = regexp.MustCompile(`^(0[.,]0*1|10+) ?([^\d\s.,/-].*)$`)
 
-func (rr *rowReader) readScale(r row, _ cellAddress, reg *register) (err error) {
+func (rr *rowReader) readScale(r sheet.Row, _ cellAddress, reg *register) (err error) {
 	reg.scale = 1
 	if cell := rr.get(r, fieldScale); cell != "" {
 		if reg.scale, err = parseScale(cell, rr.mark); err != nil {
 			return fmt.Errorf("its scale: %w", err)
 		}
 	} else if match := scaledUnit.FindStringSubmatch(reg.unit); match != nil && !rr.has(fieldDivisor) && !rr.has(fieldDecimals) {
-		reg.scale, err = parseNumber(match[1], rr.mark)
+		reg.scale, err = sheet.Number(match[1], rr.mark)
 		reg.unit = match[2]
 		rr.note("A unit such as 0.1V is taken as a scale and a unit.")
 	}
 	number := func(f field, otherwise float64) float64 {
 		if cell := rr.get(r, f); cell != "" && err == nil {
-			if otherwise, err = parseNumber(cell, rr.mark); err != nil {
+			if otherwise, err = sheet.Number(cell, rr.mark); err != nil {
 				err = fmt.Errorf("its %s: %w", f, err)
 			}
 		}
@@ -281,8 +297,8 @@ func (rr *rowReader) readScale(r row, _ cellAddress, reg *register) (err error) 
 }
 
 // readRanges takes Kepware's scaling, which maps a raw range onto a scaled one.
-func (rr *rowReader) readRanges(r row, reg *register) (err error) {
-	switch kind := key(r.cell(rr.other("scaling"))); kind {
+func (rr *rowReader) readRanges(r sheet.Row, reg *register) (err error) {
+	switch kind := sheet.Key(r.Cell(rr.other("scaling"))); kind {
 	case "", "none", "no":
 		return nil
 	case "linear":
@@ -291,7 +307,7 @@ func (rr *rowReader) readRanges(r row, reg *register) (err error) {
 	}
 	var ends [4]float64
 	for i, header := range []string{"rawlow", "rawhigh", "scaledlow", "scaledhigh"} {
-		if ends[i], err = parseNumber(r.cell(rr.other(header)), rr.mark); err != nil {
+		if ends[i], err = sheet.Number(r.Cell(rr.other(header)), rr.mark); err != nil {
 			return fmt.Errorf("its linear scaling: %w", err)
 		}
 	}
@@ -300,7 +316,7 @@ func (rr *rowReader) readRanges(r row, reg *register) (err error) {
 	}
 	reg.scale = (ends[3] - ends[2]) / (ends[1] - ends[0])
 	reg.offset = (ends[2]*ends[1] - ends[3]*ends[0]) / (ends[1] - ends[0])
-	if negate := key(r.cell(rr.other("negatevalue"))); negate == "1" || negate == "true" {
+	if negate := sheet.Key(r.Cell(rr.other("negatevalue"))); negate == "1" || negate == "true" {
 		reg.scale, reg.offset = -reg.scale, -reg.offset
 	}
 	return nil

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,7 +33,7 @@ type Link struct {
 	unanswered int
 	// owed says that a late reply may be among the stream's bytes.
 	owed bool
-	// freeAt is when an RTU line may be sent on again.
+	// freeAt is when the next request may be sent.
 	freeAt time.Time
 	units  [256]struct {
 		silences int
@@ -125,7 +126,7 @@ func (l *Link) attempt(ctx context.Context, r request) ([]byte, error) {
 	}
 	reply, err := l.await(ctx, r, sent)
 	if err == nil {
-		l.unanswered, l.freeAt = 0, time.Now().Add(l.endpoint.frameGap())
+		l.unanswered, l.freeAt = 0, time.Now().Add(max(l.endpoint.frameGap(), r.Pause))
 		err = r.check(reply)
 	}
 	if unit := &l.units[r.ID]; Answered(err) {
@@ -142,10 +143,8 @@ func (l *Link) attempt(ctx context.Context, r request) ([]byte, error) {
 
 // prepare leaves the link connected, and clear of bytes that answer nothing.
 func (l *Link) prepare(ctx context.Context, r request) error {
-	if l.endpoint.RTU {
-		if err := errors.Join(sleepUntil(ctx, l.freeAt), sleepUntil(ctx, l.clearAt(r.ID, r.pdu[0]))); err != nil {
-			return ctx.Err()
-		}
+	if err := cmp.Or(sleepUntil(ctx, l.freeAt), sleepUntil(ctx, l.clearAt(r.ID, r.pdu[0]))); err != nil {
+		return err
 	}
 	if l.stream != nil && !l.stream.collect() {
 		l.hangUp()
@@ -187,7 +186,9 @@ func (l *Link) await(ctx context.Context, r request, sent time.Time) (reply []by
 				return nil, garbled("%d bytes that hold no reply", len(s.received))
 			}
 		case <-ctx.Done():
-			l.freeAt = deadline // the unit may be about to speak
+			if l.endpoint.RTU {
+				l.freeAt = deadline // the unit may be about to speak
+			}
 			l.expectLate(r, deadline)
 			return nil, ctx.Err()
 		case now := <-timer.C:

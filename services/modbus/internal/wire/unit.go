@@ -15,6 +15,8 @@ type Unit struct {
 	ID   byte
 	// Timeout bounds connecting, and then the wait for a reply.
 	Timeout time.Duration
+	// Pause is how long the link stays quiet after each of the unit's replies.
+	Pause time.Duration
 }
 
 // request is one PDU on its way to a unit.
