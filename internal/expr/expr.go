@@ -9,6 +9,7 @@ package expr
 import (
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 
@@ -122,11 +123,11 @@ func celValue(v contracts.Value) ref.Val {
 	f, isNumber := v.AsFloat()
 	text, quoted := v.AsText()
 	switch {
-	case isNumber && quoted: // an integer beyond 2^53, which a double would round
-		if i, err := strconv.ParseInt(text, 10, 64); err == nil {
+	case isNumber && math.Abs(f) >= exactLimit: // a double would round such an integer
+		if i, err := strconv.ParseInt(v.String(), 10, 64); err == nil {
 			return types.Int(i)
 		}
-		if u, err := strconv.ParseUint(text, 10, 64); err == nil {
+		if u, err := strconv.ParseUint(v.String(), 10, 64); err == nil {
 			return types.Uint(u)
 		}
 		return types.Double(f)

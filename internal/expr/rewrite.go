@@ -62,7 +62,7 @@ func parse(source string) (env *cel.Env, tree *cel.Ast, inputs []string, err err
 	}
 	factory := ast.NewExprFactory()
 	visit(tree, func(e ast.Expr) {
-		if n, ok := e.AsLiteral().(types.Int); ok && -exactLimit <= n && n <= exactLimit {
+		if n, ok := e.AsLiteral().(types.Int); ok && -exactLimit < n && n < exactLimit {
 			e.SetKindCase(factory.NewLiteral(e.ID(), types.Double(n)))
 		}
 		if e.Kind() != ast.CallKind || e.AsCall().FunctionName() != "point" {

@@ -9,8 +9,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"testing"
 	"time"
+
+	"pgregory.net/rapid"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files")
@@ -79,6 +82,20 @@ func Golden(t testing.TB, name string, got []byte) {
 		t.Errorf("%s differs; if that is meant, run the test with -update\n got: %s\nwant: %s", path, got, want)
 	}
 }
+
+// Property is [rapid.Check] with a fixed seed, so that a run can be repeated.
+// -rapid.seed picks another.
+func Property(t *testing.T, holds func(*rapid.T)) {
+	t.Helper()
+	seedOnce.Do(func() {
+		if seed := flag.Lookup("rapid.seed"); seed.Value.String() == "0" {
+			Must(t, seed.Value.Set("1"))
+		}
+	})
+	rapid.Check(t, holds)
+}
+
+var seedOnce sync.Once
 
 // Must stops the test at an error.
 func Must(t testing.TB, err error) {

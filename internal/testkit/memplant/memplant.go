@@ -1,0 +1,103 @@
+// Package memplant is package planttest for a testing/synctest bubble, in which
+// hours pass at once: the services are real, and the broker is in memory.
+package memplant
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+	"testing/synctest"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/client"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/identity"
+	"github.com/plantbus/plantbus/internal/service"
+	"github.com/plantbus/plantbus/internal/statedir"
+	"github.com/plantbus/plantbus/internal/testkit"
+	"github.com/plantbus/plantbus/internal/testkit/membus"
+	"github.com/plantbus/plantbus/sdk/bus"
+)
+
+// Plant is a site. All of it ends with the test.
+type Plant struct {
+	Config *config.Plant
+	Store  identity.Store
+	Broker membus.Broker
+
+	t *testing.T
+}
+
+// New writes plantYAML to a temporary folder, and creates the identities of its services.
+func New(t *testing.T, plantYAML string, drivers ...string) *Plant {
+	t.Helper()
+	dir := t.TempDir()
+	file := filepath.Join(dir, "plant.yaml")
+	testkit.Must(t, os.WriteFile(file, []byte(plantYAML), 0o644))
+	plant, err := config.Load(file, drivers...)
+	testkit.Must(t, err)
+	p := &Plant{Config: plant, Store: identity.Store{Dir: statedir.Dir(dir), Site: plant.Site}, t: t}
+	var names []string
+	for _, s := range plant.Services {
+		names = append(names, s.Name)
+	}
+	_, err = p.Store.Ensure(names...)
+	testkit.Must(t, err)
+	return p
+}
+
+// Env is what the binary would hand to the service name.
+func (p *Plant) Env(name string, allowWrites bool) service.Env {
+	p.t.Helper()
+	credentials, err := p.Store.Credentials(name)
+	testkit.Must(p.t, err)
+	dial, _ := p.Broker.Dialer()
+	return service.Env{
+		Plant: p.Config, StateDir: p.Store.Dir.Service(name), AllowWrites: allowWrites,
+		Bus: bus.Config{Credentials: credentials, RegistryFile: p.Store.Dir.Registry(), Logger: testkit.Logger(p.t).With("service", name), Dial: dial},
+	}
+}
+
+// Add creates a principal, and connects as it.
+func (p *Plant) Add(name string, kind contracts.Kind, roles ...string) client.Client {
+	p.t.Helper()
+	_, err := p.Store.Add(name, kind, roles)
+	testkit.Must(p.t, err)
+	return p.Client(name)
+}
+
+// Client connects as a principal. Each setUp may subscribe first.
+func (p *Plant) Client(name string, setUp ...func(*bus.Conn)) client.Client {
+	p.t.Helper()
+	conn, err := bus.New(p.Env(name, false).Bus)
+	testkit.Must(p.t, err)
+	for _, f := range setUp {
+		f(conn)
+	}
+	conn.Start()
+	p.t.Cleanup(conn.Close)
+	synctest.Wait()
+	return client.Client{Conn: conn, Plant: p.Config}
+}
+
+// Go runs a service until stop is called or the test ends, and fails the test
+// on its error. Both return once everything has come to rest.
+func (p *Plant) Go(run func(context.Context) error) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := run(ctx); err != nil {
+			p.t.Error(err)
+		}
+	})
+	stop = func() {
+		cancel()
+		running.Wait()
+		synctest.Wait()
+	}
+	p.t.Cleanup(stop)
+	synctest.Wait()
+	return stop
+}
