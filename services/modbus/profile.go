@@ -216,6 +216,8 @@ func (p *profile) loadPoints(registers config.Node, notation codec.Notation, ord
 			p.points, p.spec.Points = append(p.points, point), append(p.spec.Points, spec)
 		}
 	}
+	// A rule that names a faulty register is not at fault itself.
+	p.spec.Partial = len(p.points) < len(entries) || err != nil
 	return errors.Join(problems...)
 }
 

@@ -144,3 +144,8 @@ func TestDevicesOnOneEndpointAreCheckedTogether(t *testing.T) {
 		equal(t, sound, devices[1].Points[0].Writable, strings.Contains(sound, "read_write") && !strings.Contains(sound, "read_only"))
 	}
 }
+
+func TestADeviceWithAFaultyRegisterIsDescribedAsPartial(t *testing.T) {
+	devices, _ := Check(parsePlant(t, plantYAML("a: {host: a, registers: {x: {address: 0, data_type: float33}}}", "b: {host: b, registers: {x: {address: 0}}}")))
+	equal(t, "partial", [2]bool{devices[0].Partial, devices[1].Partial}, [2]bool{true, false})
+}
