@@ -17,7 +17,8 @@ var migrations = []string{`
 	-- the newest time so far, which never falls even when the clock does.
 	CREATE TABLE records (
 		seq INTEGER PRIMARY KEY, latest_us INTEGER NOT NULL,
-		actor TEXT NOT NULL, device TEXT NOT NULL, target TEXT NOT NULL, line TEXT NOT NULL);
+		actor TEXT NOT NULL COLLATE NOCASE, device TEXT NOT NULL COLLATE NOCASE,
+		target TEXT NOT NULL COLLATE NOCASE, line TEXT NOT NULL);
 	CREATE INDEX records_by_actor ON records (actor);
 	CREATE INDEX records_by_device ON records (device);
 	CREATE TABLE state (

@@ -1,0 +1,187 @@
+package journal
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"iter"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/testkit"
+)
+
+var (
+	policyKey = ed25519.NewKeyFromSeed(bytes.Repeat([]byte{1}, ed25519.SeedSize))
+	forgerKey = ed25519.NewKeyFromSeed(bytes.Repeat([]byte{2}, ed25519.SeedSize))
+	publicKey = policyKey.Public().(ed25519.PublicKey)
+	epoch     = time.Unix(1_800_000_000, 0)
+)
+
+// extend adds records to a chain until it has n.
+func extend(chain [][]byte, n int, key ed25519.PrivateKey, reason string) [][]byte {
+	chain = slices.Clone(chain)
+	var head Head
+	if len(chain) > 0 {
+		head = Head{int64(len(chain)), contracts.Digest(chain[len(chain)-1])}
+	}
+	for len(chain) < n {
+		var line []byte
+		line, head, _ = head.seal(Record{Time: epoch, Actor: "agent", Details: Details{Reason: reason}}, "s", key)
+		chain = append(chain, line)
+	}
+	return chain
+}
+
+func each(lines [][]byte) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		for _, line := range lines {
+			if !yield(line, nil) {
+				return
+			}
+		}
+	}
+}
+
+func firstBad(lines [][]byte, checkpoints ...contracts.Checkpoint) int {
+	_, err := Verify(each(lines), publicKey, checkpoints)
+	if tampering, ok := errors.AsType[*Tampering](err); ok {
+		return int(tampering.Seq)
+	}
+	return 0
+}
+
+func TestG10EveryKindOfTamperingIsFoundAtItsFirstRecord(t *testing.T) {
+	// Large records, so that the chain spans several windows.
+	const n = 24
+	chain := extend(nil, n, policyKey, strings.Repeat("x", windowBytes/7))
+	checkpoint := contracts.Checkpoint{Seq: n, Hash: contracts.Digest(chain[n-1])}
+	if bad := firstBad(chain, checkpoint); bad != 0 {
+		t.Fatalf("record %d of an untouched chain is bad", bad)
+	}
+	other := extend(nil, n, policyKey, "another log")
+	for _, i := range []int{0, 1, 6, 7, 8, 14, n - 2} {
+		with := func(lines ...[]byte) [][]byte { return slices.Concat(chain[:i], lines, chain[i+1:]) }
+		for kind, lines := range map[string][][]byte{
+			"edited":                     with(bytes.Replace(chain[i], []byte("agent"), []byte("agenT"), 1)),
+			"reformatted":                with(bytes.Replace(chain[i], []byte(":"), []byte(": "), 1)),
+			"removed":                    with(),
+			"preceded by a forgery":      with(extend(chain[:i], i+1, forgerKey, "")[i], chain[i]),
+			"swapped with the next":      slices.Concat(chain[:i], [][]byte{chain[i+1], chain[i]}, chain[i+2:]),
+			"cut off":                    chain[:i],
+			"cut in the middle":          append(slices.Clone(chain[:i]), chain[i][:200]),
+			"rewritten with a new chain": extend(chain[:i], n, forgerKey, "forged"),
+		} {
+			if bad := firstBad(lines, checkpoint); bad != i+1 {
+				t.Errorf("record %d was %s, and the report names %d", i+1, kind, bad)
+			}
+		}
+		if bad := firstBad(with(chain[i], chain[i]), checkpoint); bad != i+2 {
+			t.Errorf("record %d was repeated, and the report names %d", i+1, bad)
+		}
+		if bad := firstBad(with(other[i]), checkpoint); bad != max(i+1, 2) {
+			t.Errorf("record %d came from another log, and the report names %d", i+1, bad)
+		}
+	}
+	if bad := firstBad(extend(chain[:5], n+3, policyKey, "with the stolen key"), checkpoint); bad != n {
+		t.Errorf("a log rewritten with the policy's own key is reported at %d", bad)
+	}
+}
+
+func TestG10AnyChangedByteIsFoundInItsRecord(t *testing.T) {
+	chain := extend(nil, 4, policyKey, "routine")
+	testkit.Property(t, func(t *rapid.T) {
+		lines, i := slices.Clone(chain), rapid.IntRange(0, len(chain)-1).Draw(t, "record")
+		lines[i] = slices.Clone(lines[i])
+		lines[i][rapid.IntRange(0, len(lines[i])-1).Draw(t, "byte")] ^= rapid.ByteMin(1).Draw(t, "bits")
+		if bad := firstBad(lines); bad != i+1 {
+			t.Fatalf("the report names %d: %s", bad, lines[i])
+		}
+	})
+}
+
+func TestAChangeIsWholeOrAbsentAndTheChainOutlivesARestart(t *testing.T) {
+	dir, table := t.TempDir(), Table[func()]("unencodable")
+	for range 2 {
+		j, err := Open(dir, "s", policyKey)
+		testkit.Must(t, err)
+		good, broken := Change{Records: []Record{{Time: epoch}}}, Change{}
+		table.Put(&broken, "", func() {}, true)
+		if j.Commit(good, broken) == nil {
+			t.Fatal("a broken change was committed")
+		}
+		testkit.Must(t, j.Commit(good))
+		testkit.Must(t, j.Close())
+	}
+	reader, err := OpenReader(dir)
+	testkit.Must(t, err)
+	defer reader.Close()
+	if head, err := Verify(reader.Lines(t.Context()), publicKey, nil); err != nil || head.Seq != 2 {
+		t.Errorf("%d records: %v", head.Seq, err)
+	}
+}
+
+func TestASearchMissesNothingWhenTheClockWasSetBack(t *testing.T) {
+	j, err := Open(t.TempDir(), "s", policyKey)
+	testkit.Must(t, err)
+	defer j.Close()
+	for i, minute := range []time.Duration{0, 10, 1, 11} {
+		testkit.Must(t, j.Commit(Change{Records: []Record{{Time: epoch.Add(minute * time.Minute), Actor: "a", Target: fmt.Sprint("Mixer/P", i)}}}))
+	}
+	for _, c := range []struct {
+		query contracts.AuditQuery
+		want  int
+	}{
+		{contracts.AuditQuery{Since: epoch.Add(5 * time.Minute)}, 3},
+		{contracts.AuditQuery{Target: "Mixer"}, 4},
+		{contracts.AuditQuery{Target: "mixer/p1"}, 1},
+		{contracts.AuditQuery{Actor: "a' OR '1'='1"}, 0},
+		{contracts.AuditQuery{Before: 4, Limit: 2}, 2},
+	} {
+		if page, err := j.Page(t.Context(), c.query); err != nil || len(page.Records) != c.want {
+			t.Errorf("%+v gives %d records: %v", c.query, len(page.Records), err)
+		}
+	}
+}
+
+// BenchmarkVerify reads a journal from SQLite. Its live heap must not grow with the length.
+func BenchmarkVerify(b *testing.B) {
+	j, err := Open(b.TempDir(), "s", policyKey)
+	testkit.Must(b, err)
+	defer j.Close()
+	batch := Change{Records: slices.Repeat([]Record{{Time: epoch, Actor: "agent", Target: "mixer/speed", Details: Details{Reason: strings.Repeat("x", 500)}}}, 10_000)}
+	for _, n := range []int64{100_000, 1_000_000} {
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			for j.Head().Seq < n {
+				testkit.Must(b, j.Commit(batch))
+			}
+			var peak uint64
+			sampled := func(yield func([]byte, error) bool) {
+				var seen int64
+				for line, err := range j.Lines(b.Context()) {
+					if seen++; seen%(n/10) == 0 {
+						var stats runtime.MemStats
+						runtime.GC()
+						runtime.ReadMemStats(&stats)
+						peak = max(peak, stats.HeapAlloc)
+					}
+					if !yield(line, err) {
+						return
+					}
+				}
+			}
+			for b.Loop() {
+				_, err := Verify(sampled, publicKey, nil)
+				testkit.Must(b, err)
+			}
+			b.ReportMetric(float64(peak)/(1<<20), "live-MiB")
+		})
+	}
+}
