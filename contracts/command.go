@@ -65,8 +65,9 @@ type Plan struct {
 	Warnings []string `json:"warnings,omitzero"`
 
 	// Point is the canonical name of the point of a write.
-	Point string `json:"point,omitzero"`
-	Unit  string `json:"unit,omitzero"`
+	Point    string   `json:"point,omitzero"`
+	Unit     string   `json:"unit,omitzero"`
+	DataType DataType `json:"data_type,omitzero"`
 	// Value is what would land, after rounding.
 	Value Value `json:"value,omitzero"`
 	// Before is the point's polled value, if that is current. It is only

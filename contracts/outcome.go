@@ -35,13 +35,14 @@ type Outcome struct {
 	Device    string `json:"device"`
 	Point     string `json:"register,omitzero"`
 	// Action and Summary describe an announced action.
-	Action   string `json:"action,omitzero"`
-	Summary  string `json:"summary,omitzero"`
-	Before   Value  `json:"before"`
-	Value    Value  `json:"value"`
-	ReadBack Value  `json:"read_back"`
-	Unit     string `json:"unit,omitzero"`
-	For      Millis `json:"for_ms,omitzero"`
+	Action   string   `json:"action,omitzero"`
+	Summary  string   `json:"summary,omitzero"`
+	Before   Value    `json:"before"`
+	Value    Value    `json:"value"`
+	ReadBack Value    `json:"read_back"`
+	Unit     string   `json:"unit,omitzero"`
+	DataType DataType `json:"data_type,omitzero"`
+	For      Millis   `json:"for_ms,omitzero"`
 	// WouldExecute is set for a dry run alone.
 	WouldExecute *bool           `json:"would_execute,omitzero"`
 	Needs        string          `json:"needs,omitzero"`

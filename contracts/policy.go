@@ -44,7 +44,7 @@ const (
 	OpHolds      = "holds"      // nothing; a list of [Hold]
 	OpLimits     = "limits"     // [LimitsQuery]; a map from point to [Limits]
 	OpAudit      = "audit"      // [AuditQuery]; [AuditPage]
-	OpCheckpoint = "checkpoint" // nothing; the [Envelope] of a [Checkpoint]
+	OpCheckpoint = "checkpoint" // nothing; [SignedCheckpoint]
 )
 
 // CommandQuery names a command.
@@ -107,6 +107,11 @@ type AuditPage struct {
 	Records []json.RawMessage `json:"records"`
 	// Next is the Before of the next page, or zero after the last.
 	Next int64 `json:"next,omitzero"`
+}
+
+// SignedCheckpoint holds a [Checkpoint] in an envelope of its own, which can be kept.
+type SignedCheckpoint struct {
+	Checkpoint Envelope `json:"checkpoint"`
 }
 
 // Checkpoint pins the journal up to one record. A copy kept elsewhere shows

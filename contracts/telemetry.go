@@ -43,6 +43,8 @@ type Point struct {
 	Unit        string   `json:"unit,omitzero"`
 	Description string   `json:"description,omitzero"`
 	Writable    bool     `json:"writable,omitzero"`
+	// WhyReadOnly tells whoever tries to write the point what would have to change.
+	WhyReadOnly string `json:"why_read_only,omitzero"`
 	// Labels are the texts that an enumerated point reads as, and is written with.
 	Labels []string `json:"labels,omitzero"`
 	// Poll overrides the device's.

@@ -43,7 +43,7 @@ func (s *service) describe(ctx context.Context) error {
 			return fmt.Errorf("the device %s is described twice", spec.Name)
 		}
 		d := newDevice(s, spec)
-		if _, err := d.setPoints(spec.Points); err != nil {
+		if _, err := d.update(spec); err != nil {
 			return err
 		}
 		s.devices, s.byName[spec.Name] = append(s.devices, d), d

@@ -12,7 +12,7 @@ import (
 
 // device is a described device and what is known of it.
 type device struct {
-	// Device has no Points: they can change, and are in table.
+	// The Points and the Address can change, and are in table and status instead.
 	contracts.Device
 	service *service
 

@@ -72,7 +72,7 @@ type Finder interface {
 // Changer is a [Driver] whose points change while it runs.
 type Changer interface {
 	// Changed is called once. After each receive, Describe is called again, and
-	// each device's Points are taken over. Nothing else about a device can change.
+	// each device's Points and Address are taken over. Nothing else can change.
 	Changed() <-chan struct{}
 }
 

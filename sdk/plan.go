@@ -73,7 +73,7 @@ func (s *service) planWrite(ctx context.Context, request contracts.Request, t *t
 		return plan, err
 	}
 	return contracts.Plan{
-		Point: p.Name, Unit: p.Unit, Value: t.value, Before: d.current(p), Confirm: d.Confirm,
+		Point: p.Name, Unit: p.Unit, DataType: p.DataType, Value: t.value, Before: d.current(p), Confirm: d.Confirm,
 		NoReadBack: p.NoReadBack, Feedback: p.Feedback, Settle: p.Settle,
 		ResultWithin: t.resultWithin(),
 	}, nil

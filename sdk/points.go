@@ -86,9 +86,10 @@ func (d *device) newPoint(spec contracts.Point, poll contracts.Millis) *point {
 	return p
 }
 
-// setPoints takes over a description, and reports whether it differs from the
+// update takes over a description, and reports whether it differs from the
 // last. Points that are as they were keep what is known of them.
-func (d *device) setPoints(specs []contracts.Point) (changed bool, err error) {
+func (d *device) update(device contracts.Device) (changed bool, err error) {
+	specs := device.Points
 	if err := d.service.checkPoints(specs); err != nil {
 		return false, fmt.Errorf("the device %s: %w", d.Name, err)
 	}
@@ -102,10 +103,10 @@ func (d *device) setPoints(specs []contracts.Point) (changed bool, err error) {
 		}
 		next.points, next.byKey[p.key] = append(next.points, p), p
 	}
-	if slices.Equal(next.points, d.table.points) {
+	if slices.Equal(next.points, d.table.points) && device.Address == d.status.Address {
 		return false, nil
 	}
-	d.table, d.status.PointCount = next, len(specs)
+	d.table, d.status.PointCount, d.status.Address = next, len(specs), device.Address
 	for _, l := range d.lanes {
 		l.regroup(next.points)
 	}
@@ -165,7 +166,7 @@ func (s *service) followChanges(ctx context.Context, changes <-chan struct{}) {
 			d := s.byName[spec.Name]
 			if d == nil {
 				s.log.Error("a device cannot be added while its service runs", "device", spec.Name)
-			} else if changed, err := d.setPoints(spec.Points); err != nil {
+			} else if changed, err := d.update(spec); err != nil {
 				s.log.Error("a device keeps its points", "cause", err)
 			} else if changed {
 				d.publishCatalog()

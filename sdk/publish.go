@@ -192,8 +192,11 @@ func (s *service) announce() {
 func (d *device) publishCatalog() {
 	d.service.cataloguing.Lock()
 	defer d.service.cataloguing.Unlock()
-	points := d.described().points
-	catalog := contracts.Catalog{Device: d.Device, PointCount: len(points), Groups: d.groupNames()}
+	catalog := contracts.Catalog{Device: d.Device, Groups: d.groupNames()}
+	d.mu.Lock()
+	points := d.table.points
+	catalog.Address, catalog.PointCount = d.status.Address, len(points)
+	d.mu.Unlock()
 	catalog.Points = make([]contracts.Point, min(len(points), contracts.MaxPage))
 	for i := range catalog.Points {
 		catalog.Points[i] = points[i].Point

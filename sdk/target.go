@@ -35,7 +35,7 @@ func (d *device) target(ctx context.Context, name string) (target, error) {
 		return target{}, err
 	}
 	if !p.Writable {
-		return target{}, contracts.Errorf(contracts.CodeNotWritable, "%s/%s is read-only", d.Name, p.Name)
+		return target{}, contracts.Errorf(contracts.CodeNotWritable, "%s/%s is read-only%s", d.Name, p.Name, strings.TrimSuffix(": "+p.WhyReadOnly, ": "))
 	}
 	t := target{device: d, point: p}
 	if !p.NoReadBack {

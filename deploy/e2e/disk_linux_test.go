@@ -1,7 +1,13 @@
 package e2e
 
 import (
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -29,5 +35,41 @@ func TestG4NoRecordNoCommand(t *testing.T) {
 	if got := p.audit("mixer/speed"); !slices.Equal(got, []string{"permitted", "applied"}) {
 		t.Errorf("the journal holds %v", got)
 	}
+	p.cli("audit", "verify").succeeds()
+}
+
+func TestG4AFullDiskRefusesCommandsUntilThereIsRoom(t *testing.T) {
+	t.Parallel()
+	p := newPlant(t)
+	disk := p.store.Dir.Service(contracts.Policy)
+	testkit.Must(t, os.MkdirAll(disk, 0o700))
+	if err := unix.Mount("tmpfs", disk, "tmpfs", 0, "size=1m"); err != nil {
+		t.Skipf("only root can mount a small disk (%v); TestG4NoRecordNoCommand does without", err)
+	}
+	t.Cleanup(func() { testkit.Must(t, unix.Unmount(disk, unix.MNT_DETACH)) })
+	_, at := p.up("--allow-writes")
+	awaitAnswer := func(status int, text string) {
+		testkit.Until(t, "/readyz says "+text, func() bool {
+			response, err := http.Get(strings.TrimSuffix(at.MCP, "mcp") + "readyz")
+			testkit.Must(t, err)
+			defer response.Body.Close()
+			body, _ := io.ReadAll(response.Body)
+			return response.StatusCode == status && strings.Contains(string(body), text)
+		})
+	}
+	ballast := filepath.Join(disk, "ballast")
+	if err := os.WriteFile(ballast, make([]byte, 2<<20), 0o600); !errors.Is(err, unix.ENOSPC) {
+		t.Fatalf("the disk is not full: %v", err)
+	}
+	p.write("speed", "100").fails("the journal cannot be written", "disk is full")
+	awaitAnswer(http.StatusServiceUnavailable, "disk is full")
+	p.cli("read", "mixer").succeeds()
+	p.expectWrites()
+
+	testkit.Must(t, os.Remove(ballast))
+	awaitAnswer(http.StatusOK, "")
+	p.write("speed", "200").outcome(contracts.StatusApplied)
+	p.expectWrites(200)
+	contains(t, p.cli("audit", "export").succeeds(), `"outcome":"recovered"`)
 	p.cli("audit", "verify").succeeds()
 }

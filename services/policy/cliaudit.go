@@ -252,9 +252,9 @@ type checkpointCommand struct {
 
 func (*checkpointCommand) Run(ctx context.Context, env *cli.Env) error {
 	return connected(ctx, env, "", func(c client.Client) error {
-		signed, err := bus.AskSigned[contracts.Envelope](ctx, c.Conn, contracts.Policy, contracts.OpCheckpoint, nil)
+		signed, err := bus.AskSigned[contracts.SignedCheckpoint](ctx, c.Conn, contracts.Policy, contracts.OpCheckpoint, nil)
 		if err == nil {
-			_, err = fmt.Fprintf(env.Stdout, "%s\n", signed.Bytes())
+			_, err = fmt.Fprintf(env.Stdout, "%s\n", signed.Checkpoint.Bytes())
 		}
 		return err
 	})

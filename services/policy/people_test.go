@@ -93,6 +93,17 @@ func TestAnApprovedCommandIsJudgedAfresh(t *testing.T) {
 	})
 }
 
+func TestAnApprovalDoesNotCoverAPointThatHasChanged(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.write(r.agent, "c1 mixer/pump 5", "pending")
+		r.stopDriver()
+		r.driver.Devices[0].Points[2].DataType = contracts.TypeFloat32
+		r.startDriver(true)
+		r.decide(r.lead, contracts.OrderApprove, r.command("c1"), "rejected plan_changed")
+		r.expectWrites()
+	})
+}
+
 func TestPendingCommandsExpireAcrossARestart(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		r.write(r.agent, "approve mixer/pump 5", "pending")

@@ -32,7 +32,7 @@ func (p *policy) answer(ctx context.Context, query contracts.Query) (any, error)
 		return p.holdsOn(nil), nil
 	case contracts.OpCheckpoint:
 		signed, _, err := p.checkpoint()
-		return signed, err
+		return contracts.SignedCheckpoint{Checkpoint: signed}, err
 	}
 	return nil, contracts.Errorf(contracts.CodeUnknownOperation, "the policy does not answer the query %.80q", query.Op)
 }

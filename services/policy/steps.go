@@ -51,10 +51,12 @@ func (p *policy) newAttempt(c *command, who contracts.Principal) (*attempt, *con
 		return a, contracts.AsError(err, contracts.CodeInternal)
 	}
 	plan, o := a.facts.Plan, &a.outcome
-	if o.Status == contracts.StatusPending && (o.Point != plan.Point || o.Value != plan.Value || o.Summary != plan.Summary) {
+	if o.Status == contracts.StatusPending && (o.Point != plan.Point || o.Value != plan.Value || o.Summary != plan.Summary ||
+		o.Unit != plan.Unit || o.DataType != plan.DataType) {
 		return a, contracts.Errorf("plan_changed", "the command would no longer do what was shown when it was agreed to; ask again")
 	}
-	o.Point, o.Value, o.Unit, o.Before, o.Summary = plan.Point, plan.Value, plan.Unit, plan.Before, plan.Summary
+	o.Point, o.Value, o.Before, o.Summary = plan.Point, plan.Value, plan.Before, plan.Summary
+	o.Unit, o.DataType = plan.Unit, plan.DataType
 	return a, nil
 }
 
