@@ -18,6 +18,7 @@ import (
 	"github.com/plantbus/plantbus/internal/cli"
 	"github.com/plantbus/plantbus/internal/plantcmd"
 	"github.com/plantbus/plantbus/internal/version"
+	"github.com/plantbus/plantbus/services/esp32"
 	"github.com/plantbus/plantbus/services/modbus"
 	"github.com/plantbus/plantbus/services/policy"
 	"github.com/plantbus/plantbus/services/simulator"
@@ -45,6 +46,7 @@ type commandLine struct {
 
 	Policy policy.Commands `embed:"" group:"Safety policy"`
 	Modbus modbus.Command  `cmd:"" group:"Modbus" help:"Tools for Modbus devices."`
+	ESP32  esp32.Command   `cmd:"" name:"esp32" group:"ESP32" help:"Tools for ESP32 modules."`
 
 	Version plantcmd.Version `cmd:"" help:"Print the version."`
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/plantbus/plantbus/internal/identity"
 	"github.com/plantbus/plantbus/internal/plantcmd"
 	"github.com/plantbus/plantbus/internal/service"
+	"github.com/plantbus/plantbus/services/esp32"
 	"github.com/plantbus/plantbus/services/mcp"
 	"github.com/plantbus/plantbus/services/modbus"
 	"github.com/plantbus/plantbus/services/policy"
@@ -42,6 +43,10 @@ var builtins = []builtin{
 	{
 		name: "modbus", devices: modbus.Check,
 		run: func(ctx context.Context, env service.Env, _ wiring) error { return modbus.Run(ctx, env) },
+	},
+	{
+		name: "esp32", devices: esp32.Check,
+		run: func(ctx context.Context, env service.Env, _ wiring) error { return esp32.Run(ctx, env) },
 	},
 	{
 		name: identity.Facade,

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
 	"text/template"
 
@@ -22,12 +23,15 @@ type Options struct {
 	Seed uint64
 	// ModbusListen is host:port. Empty means a free loopback port.
 	ModbusListen string
+	// ESP32Listen is host:port of the first of ten modules. Empty means free loopback ports.
+	ESP32Listen string
 }
 
 // Plant is the running devices.
 type Plant struct {
 	// Modbus has factory_sensor as unit 1 and virtual_plc as unit 2.
 	Modbus *modbussim.Server
+	ESP32  Modules
 
 	config []byte
 }
@@ -40,37 +44,46 @@ func Start(options Options) (*Plant, error) {
 	}
 	modbussim.FactorySensor(server.Unit(1), options.Seed)
 	modbussim.VirtualPLC(server.Unit(2))
+	modules, err := startModules(options.ESP32Listen, options.Seed)
+	if err != nil {
+		server.Close()
+		return nil, fmt.Errorf("simulated ESP32 modules: %w; choose another address with --esp32-listen", err)
+	}
+	plant := &Plant{Modbus: server, ESP32: modules}
 
 	at := struct {
-		Host string
-		Port int
-	}{server.Addr().IP.String(), server.Addr().Port}
+		Host  string
+		Port  int
+		ESP32 Modules
+	}{server.Addr().IP.String(), server.Addr().Port, modules}
 	if server.Addr().IP.IsUnspecified() {
 		at.Host = "127.0.0.1"
 	}
 	var config bytes.Buffer
 	if err := template.Must(template.New("").Parse(configTemplate)).Execute(&config, at); err != nil {
-		server.Close()
+		plant.Close()
 		return nil, err
 	}
-	return &Plant{Modbus: server, config: config.Bytes()}, nil
+	plant.config = config.Bytes()
+	return plant, nil
 }
 
 // Config is a plant.yaml for the devices where they listen, with the demo's rules.
 func (p *Plant) Config() []byte { return p.config }
 
 // Close stops the devices.
-func (p *Plant) Close() error { return p.Modbus.Close() }
+func (p *Plant) Close() error { return errors.Join(p.Modbus.Close(), p.ESP32.close()) }
 
 // Command is `plantbus simulate`.
 type Command struct {
 	ModbusListen string `default:"127.0.0.1:5020" placeholder:"HOST:PORT" help:"Where the Modbus devices listen (127.0.0.1:5020)."`
+	ESP32Listen  string `name:"esp32-listen" env:"PLANTBUS_ESP32_LISTEN" placeholder:"HOST:PORT" help:"The first of ten ports in a row for the ESP32 modules (free ports)."`
 	Seed         uint64 `placeholder:"N" help:"Picks the measurements. The same seed gives the same plant."`
 }
 
 // Run prints a plant.yaml for the devices, and serves them until ctx ends.
 func (c *Command) Run(ctx context.Context, env *cli.Env) error {
-	plant, err := Start(Options{Seed: c.Seed, ModbusListen: c.ModbusListen})
+	plant, err := Start(Options{Seed: c.Seed, ModbusListen: c.ModbusListen, ESP32Listen: c.ESP32Listen})
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,140 @@
+// Package esp32 is the driver for ESP32 modules that run SiloScan, ESPHome,
+// Tasmota or Shelly firmware, with its scan and its subcommand.
+package esp32
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/service"
+	"github.com/plantbus/plantbus/sdk"
+	"github.com/plantbus/plantbus/services/esp32/internal/firmware"
+	"github.com/plantbus/plantbus/services/esp32/internal/lan"
+)
+
+// Run serves the modules that belong to env's service, until ctx ends.
+func Run(ctx context.Context, env service.Env) error {
+	profiles, err := load(env.Plant, env.Name())
+	if err != nil {
+		return err
+	}
+	if len(profiles) == 0 {
+		return fmt.Errorf("%s gives no ESP32 module to the service %s", env.Plant.File(), env.Name())
+	}
+	d, err := newDriver(profiles, env.StateDir, env.Log())
+	if err != nil {
+		return err
+	}
+	defer d.startSearching()()
+	return sdk.Serve(ctx, sdk.Options{Bus: env.Bus, AllowWrites: env.AllowWrites, StateDir: env.StateDir}, d)
+}
+
+// driver is an [sdk.Driver]. The SDK passes it only names that it described.
+type driver struct {
+	modules  []*module
+	byName   map[string]*module
+	memory   *memory
+	resolver lan.Resolver
+	log      *slog.Logger
+	changed  chan struct{}
+	// addresses lets one request at a time go to each, whichever module, sweep or scan it is for.
+	addresses lan.Turns
+	// sweeping and scanning allow one of each at a time.
+	sweeping, scanning sync.Mutex
+}
+
+func newDriver(profiles []*profile, stateDir string, log *slog.Logger) (*driver, error) {
+	memory, err := openMemory(stateDir)
+	if err != nil {
+		return nil, err
+	}
+	d := &driver{byName: map[string]*module{}, memory: memory, log: log, changed: make(chan struct{}, 1)}
+	for _, p := range profiles {
+		m := newModule(d, p)
+		d.modules, d.byName[p.spec.Name] = append(d.modules, m), m
+	}
+	return d, nil
+}
+
+func (d *driver) Describe(context.Context) ([]contracts.Device, error) {
+	var devices []contracts.Device
+	for _, m := range d.modules {
+		devices = append(devices, m.describe(m.known()))
+	}
+	return devices, nil
+}
+
+// Changed implements [sdk.Changer].
+func (d *driver) Changed() <-chan struct{} { return d.changed }
+
+func (d *driver) Read(ctx context.Context, device string, points []string) (_ []sdk.Sample, err error) {
+	var read []firmware.Sample
+	switch m := d.byName[device]; {
+	case len(points) == 0:
+		err = m.visit(ctx, time.Now(), func(c *firmware.Client) error {
+			_, err := m.firmware.Identify(ctx, c)
+			return err
+		})
+	case m.isSiloScan():
+		read, err = m.readSiloScan(ctx, points)
+	default:
+		read, err = m.readPoints(ctx, points)
+	}
+	samples := make([]sdk.Sample, len(read))
+	for i, sample := range read {
+		samples[i] = sdk.Sample{Value: sample.Value, Fault: sample.Fault}
+	}
+	return samples, err
+}
+
+func (m *module) readPoints(ctx context.Context, names []string) (samples []firmware.Sample, err error) {
+	sources := make([]firmware.Source, len(names))
+	for i, name := range names {
+		sources[i] = m.sources[name]
+	}
+	err = m.visit(ctx, time.Now(), func(c *firmware.Client) (err error) {
+		samples, err = m.firmware.(firmware.General).Read(ctx, c, sources)
+		for i := range samples {
+			if sources[i].Kind == firmware.Temperature {
+				samples[i] = m.thermometers.judge(names[i], samples[i])
+			}
+		}
+		return err
+	})
+	return samples, err
+}
+
+func (d *driver) Write(ctx context.Context, device, point string, value contracts.Value) error {
+	m := d.byName[device]
+	on, isBool := value.AsBool()
+	if !isBool {
+		return sdk.NotWritten(errors.New("a switch takes true or false"))
+	}
+	var reached bool
+	err := m.visit(ctx, always, func(c *firmware.Client) error {
+		reached = true
+		if general, ok := m.firmware.(firmware.General); ok {
+			return general.Switch(ctx, c, m.sources[point], on)
+		}
+		return siloScan.Switch(ctx, c, on)
+	})
+	if err == nil {
+		return nil
+	}
+	explained := contracts.Errorf(contracts.CodeDeviceUnreachable, "%s at %v", device, err)
+	if fault := firmware.Fault(err); fault != nil && reached {
+		explained.Code = fault.Code
+	}
+	switch {
+	case reached && !firmware.Unchanged(err):
+		return explained
+	case ctx.Err() != nil:
+		return sdk.NotWritten(ctx.Err()) // the SDK knows why the permit ended
+	}
+	return sdk.NotWritten(explained)
+}

@@ -1,0 +1,88 @@
+package firmware
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"strings"
+
+	"github.com/plantbus/plantbus/contracts"
+)
+
+// Shelly is the RPC interface of generation 2 and later.
+type Shelly struct{}
+
+var componentPath = regexp.MustCompile(`^[a-z0-9_]+(:[0-9]+)?(\.\w+)+$`)
+
+// Name implements [Firmware].
+func (Shelly) Name() string { return "shelly" }
+
+// Identify needs no password.
+func (Shelly) Identify(ctx context.Context, c *Client) (Identity, error) {
+	info, err := get[object](ctx, c, "/shelly")
+	identity := Identity{ID: field[string](info, "id"), MAC: field[string](info, "mac"), Version: field[string](info, "ver")}
+	if err == nil && (identity.ID == "" || field[int](info, "gen") < 2) {
+		err = notA("a Shelly of generation 2 or later")
+	}
+	return identity, err
+}
+
+// Parse implements [General].
+func (Shelly) Parse(kind Kind, text string) (Source, error) {
+	if kind != Sensor {
+		return numbered(kind, text, "the component's id, such as 0, or 100 on an add-on", 0, 299)
+	}
+	if !componentPath.MatchString(text) {
+		return Source{}, errors.New("give a path in Shelly.GetStatus, such as switch:0.apower")
+	}
+	return Source{kind, text}, nil
+}
+
+// Read implements [General].
+func (Shelly) Read(ctx context.Context, c *Client, sources []Source) ([]Sample, error) {
+	status, err := get[object](ctx, c, "/rpc/Shelly.GetStatus")
+	refusal, err := failed(err)
+	if err != nil {
+		return nil, err
+	}
+	samples := make([]Sample, len(sources))
+	for i, source := range sources {
+		if samples[i] = refusal; refusal.Fault == nil {
+			samples[i] = shellyComponent(status, source)
+		}
+	}
+	return samples, nil
+}
+
+func shellyComponent(status object, source Source) Sample {
+	key := string(source.Kind) + ":" + source.Name
+	if source.Kind == Sensor {
+		key, _, _ = strings.Cut(source.Name, ".")
+	}
+	component := field[object](status, key)
+	// A switch's errors say why it has tripped, and leave what it reports true.
+	if problems := field[[]string](component, "errors"); len(problems) > 0 && !strings.HasPrefix(key, "switch:") {
+		return faulted(CodeSensorFault, "the module reports %.100q for %s", strings.Join(problems, ", "), key)
+	}
+	switch {
+	case component == nil:
+		return faulted(CodeSensorMissing, "the module has no %s", key)
+	case source.Kind == Switch:
+		return boolean(key, field[contracts.Value](component, "output"))
+	case source.Kind == Input:
+		return boolean(key, field[contracts.Value](component, "state"))
+	case source.Kind == Temperature:
+		return number(key, field[contracts.Value](component, "tC"))
+	}
+	return number(source.Name, descend(status, source.Name))
+}
+
+// Switch ignores the reply, which holds the state before the order.
+func (Shelly) Switch(ctx context.Context, c *Client, source Source, on bool) error {
+	if err := c.logIn(ctx, "/rpc/Switch.GetStatus?id="+source.Name); err != nil {
+		return err
+	}
+	return c.write(ctx, request{method: http.MethodGet, target: fmt.Sprintf("/rpc/Switch.Set?id=%s&on=%t", source.Name, on)}, ignoreBody)
+}

@@ -1,0 +1,160 @@
+package firmware
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+
+	"github.com/plantbus/plantbus/contracts"
+)
+
+// Tasmota is its commands over HTTP.
+type Tasmota struct{}
+
+var (
+	probeID = regexp.MustCompile(`^[0-9A-Fa-f]{12}$`)
+	// probeKey is how Tasmota lists a 1-Wire probe: by its place in the scan at boot.
+	probeKey = regexp.MustCompile(`(?i)^(DS18[BSx]20|DS1822|MAX31850)([-_][0-9]{1,2})?(\.|$)`)
+)
+
+// Name implements [Firmware].
+func (Tasmota) Name() string { return "tasmota" }
+
+// commandTarget has the login in the query, which is the one form that every version takes.
+func commandTarget(c *Client, command string) string {
+	query := url.Values{"cmnd": {command}}
+	if c.Password != "" {
+		query.Set("user", c.User)
+		query.Set("password", c.Password)
+	}
+	return "/cm?" + strings.ReplaceAll(query.Encode(), "+", "%20")
+}
+
+// warning turns what older versions say with a 200 into an error.
+func warning(reply object, err error) error {
+	text := field[string](reply, "WARNING")
+	switch {
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return fmt.Errorf("%w (Tasmota hangs up unless SetOption128 is 1)", err)
+	case err != nil || text == "":
+		return err
+	case strings.Contains(text, "password="):
+		return ErrLocked
+	}
+	return contracts.Errorf(contracts.CodeDeviceRefused, "the module warns: %.100q", text)
+}
+
+func ask(ctx context.Context, c *Client, command string) (object, error) {
+	reply, err := get[object](ctx, c, commandTarget(c, command))
+	return reply, warning(reply, err)
+}
+
+// Identify implements [Firmware].
+func (Tasmota) Identify(ctx context.Context, c *Client) (Identity, error) {
+	reply, err := ask(ctx, c, "Status 5")
+	network := field[object](reply, "StatusNET")
+	identity := Identity{ID: field[string](network, "Hostname"), MAC: field[string](network, "Mac")}
+	if err == nil && identity.ID == "" {
+		err = notA("Tasmota")
+	}
+	return identity, err
+}
+
+// Parse implements [General].
+func (Tasmota) Parse(kind Kind, text string) (Source, error) {
+	switch {
+	case kind == Switch:
+		return numbered(kind, text, "1 for Power1", 1, 32)
+	case kind == Input:
+		return numbered(kind, text, "1 for Switch1", 1, 32)
+	case probeKey.MatchString(text):
+		return Source{}, fmt.Errorf("another probe is called %.40s once one has failed; give its Id from `Status 10`, as temperature: 01144A0CB2AA", text)
+	case kind == Temperature && probeID.MatchString(text):
+		text = strings.ToUpper(text)
+	case kind == Temperature && (text == "" || strings.Contains(text, ".")):
+		return Source{}, errors.New("give a probe's Id from `Status 10`, or the name of another sensor there, such as BME280")
+	case kind == Sensor && !strings.Contains(text, "."):
+		return Source{}, errors.New("give a path in `Status 10`, such as ENERGY.Current")
+	}
+	return Source{kind, text}, nil
+}
+
+// Read implements [General].
+func (Tasmota) Read(ctx context.Context, c *Client, sources []Source) ([]Sample, error) {
+	var sensors object
+	var sensorsErr error
+	samples := make([]Sample, len(sources))
+	for i, source := range sources {
+		var err error
+		if source.Kind == Switch {
+			var reply object
+			reply, err = ask(ctx, c, "Power"+source.Name)
+			samples[i] = power(reply, source)
+		} else {
+			if sensors == nil && sensorsErr == nil {
+				sensors, sensorsErr = askSensors(ctx, c)
+			}
+			samples[i], err = tasmotaSensor(sensors, source), sensorsErr
+		}
+		if err != nil {
+			if samples[i], err = failed(err); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return samples, nil
+}
+
+func askSensors(ctx context.Context, c *Client) (object, error) {
+	reply, err := ask(ctx, c, "Status 10")
+	sensors := field[object](reply, "StatusSNS")
+	if err == nil && sensors == nil {
+		err = malformed("the reply to Status 10 has no StatusSNS")
+	}
+	return sensors, err
+}
+
+func power(reply object, source Source) Sample {
+	key := "POWER" + source.Name
+	if reply[key] == nil && source.Name == "1" { // a lone relay has no number
+		key = "POWER"
+	}
+	if reply[key] == nil {
+		return faulted(CodeSensorMissing, "the module has no Power%s", source.Name)
+	}
+	return onOff(key, field[contracts.Value](reply, key))
+}
+
+func tasmotaSensor(sensors object, source Source) Sample {
+	key, _, _ := strings.Cut(source.Name, ".")
+	if source.Kind == Input {
+		key = "Switch" + key
+	} else if source.Kind == Temperature {
+		for listed := range sensors {
+			if strings.EqualFold(field[string](field[object](sensors, listed), "Id"), source.Name) {
+				key = listed
+			}
+		}
+	}
+	switch {
+	case sensors[key] == nil:
+		return faulted(CodeSensorMissing, "the module does not list %s, as happens when a sensor has failed", key)
+	case source.Kind == Input:
+		return onOff(key, field[contracts.Value](sensors, key))
+	case source.Kind == Temperature:
+		return celsius(source.Name, field[contracts.Value](field[object](sensors, key), "Temperature"), field[string](sensors, "TempUnit"))
+	}
+	return number(source.Name, descend(sensors, source.Name))
+}
+
+// Switch implements [General].
+func (Tasmota) Switch(ctx context.Context, c *Client, source Source, on bool) error {
+	var reply object
+	err := c.write(ctx, request{method: http.MethodGet, target: commandTarget(c, "Power"+source.Name+" "+word(on))}, decodeInto(&reply))
+	return warning(reply, err)
+}

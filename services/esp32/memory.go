@@ -1,0 +1,96 @@
+package esp32
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"reflect"
+	"sync"
+
+	"github.com/plantbus/plantbus/internal/statedir"
+)
+
+const memoryFormat = 1
+
+// record is what has been learned of a module.
+type record struct {
+	// Address is where the module last answered, when it was configured as Host.
+	Host    string     `json:"host"`
+	Address netip.Addr `json:"address,omitzero"`
+	// Version is a SiloScan's, which decides whether it has a feedback line.
+	Version string `json:"version,omitzero"`
+	// Cables holds the serial number in each slot. A list is replaced, never changed.
+	Cables map[int][]string `json:"cables,omitempty"`
+}
+
+type memoryFile struct {
+	Version int               `json:"version"`
+	Modules map[string]record `json:"modules"`
+}
+
+// memory keeps the records in the service's state folder, which the SDK has
+// locked before any module is read.
+type memory struct {
+	path string
+
+	mu      sync.Mutex
+	modules map[string]record
+	unsaved bool
+}
+
+func openMemory(dir string) (*memory, error) {
+	m := &memory{path: filepath.Join(dir, "modules.json"), modules: map[string]record{}}
+	data, err := os.ReadFile(m.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return m, nil
+	}
+	var file memoryFile
+	if err == nil {
+		err = json.Unmarshal(data, &file)
+	}
+	if err == nil && file.Version != memoryFormat {
+		err = fmt.Errorf("its format is %d, and this version of plantbus reads %d", file.Version, memoryFormat)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s lists the probes that have been seen, and cannot be read; restore it, or remove it and check that no probe is missing: %w", m.path, err)
+	}
+	maps.Copy(m.modules, file.Modules)
+	return m, nil
+}
+
+func (m *memory) get(name string) record {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.modules[name]
+}
+
+// update changes a record, and saves the file if that is due. A change holds
+// even if it cannot be saved; that is tried again with each update, and reported once.
+func (m *memory) update(name string, change func(*record)) (changed bool, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	r := m.modules[name]
+	r.Cables = map[int][]string{}
+	maps.Copy(r.Cables, m.modules[name].Cables)
+	change(&r)
+	if len(r.Cables) == 0 {
+		r.Cables = nil
+	}
+	if changed = !reflect.DeepEqual(r, m.modules[name]); !changed && !m.unsaved {
+		return false, nil
+	}
+	m.modules[name] = r
+	data, err := json.MarshalIndent(memoryFile{memoryFormat, m.modules}, "", "  ")
+	if err == nil {
+		err = statedir.WriteFile(m.path, append(data, '\n'), 0o600)
+	}
+	if m.unsaved = err != nil; !changed {
+		return false, nil
+	}
+	return true, err
+}

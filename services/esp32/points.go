@@ -1,0 +1,114 @@
+package esp32
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/suggest"
+	"github.com/plantbus/plantbus/services/esp32/internal/firmware"
+)
+
+const celsius = "°C"
+
+// pointKeys is an entry under points.
+type pointKeys struct {
+	Switch      *string `yaml:"switch"`
+	Input       *string `yaml:"input"`
+	Temperature *string `yaml:"temperature"`
+	Sensor      *string `yaml:"sensor"`
+
+	Description string        `yaml:"description"`
+	Unit        string        `yaml:"unit"`
+	Access      string        `yaml:"access"`
+	Feedback    string        `yaml:"feedback"`
+	Settle      time.Duration `yaml:"settle"`
+}
+
+// loadPoints reads the points of an ESPHome, Tasmota or Shelly module.
+func (p *profile) loadPoints(f *findings, general firmware.General) {
+	f.forbid("this key is for a SiloScan; other modules have points", "cables", "probes_per_cable", "retired_probes", "relay", "settle")
+	p.spec.MinInterval, p.sources = p.pace(quickInterval), map[string]firmware.Source{}
+	entries, err := p.keys.Points.Entries()
+	f.all = append(f.all, err)
+	f.refuse(err == nil && len(entries) == 0, "points", "missing: name what to read, such as `points: {relay: {switch: ...}}`")
+	var inputs []string
+	for _, entry := range entries {
+		if entry.Get(string(firmware.Input)).Exists() {
+			inputs = append(inputs, entry.Key())
+		}
+	}
+	for _, entry := range entries {
+		var keys pointKeys
+		if err := config.Decode(entry, &keys); err != nil {
+			f.all = append(f.all, err)
+			continue
+		}
+		found := &findings{Node: entry}
+		spec, source := p.loadPoint(found, keys, general)
+		found.refuse(spec.Feedback != "" && !slices.Contains(inputs, spec.Feedback), "feedback",
+			"%.40q is not an input among this module's points%s", spec.Feedback, suggest.Hint(spec.Feedback, slices.Values(inputs)))
+		if f.all = append(f.all, found.all...); found.all == nil {
+			p.spec.Points, p.sources[spec.Name] = append(p.spec.Points, spec), source
+		}
+	}
+}
+
+func (p *profile) loadPoint(f *findings, keys pointKeys, general firmware.General) (contracts.Point, firmware.Source) {
+	fail := func(format string, args ...any) { f.all = append(f.all, f.Errorf(format, args...)) }
+	spec := contracts.Point{Name: f.Key(), Description: keys.Description, DataType: contracts.TypeBool}
+	var kinds []firmware.Kind
+	var text string
+	for kind, given := range map[firmware.Kind]*string{
+		firmware.Switch: keys.Switch, firmware.Input: keys.Input, firmware.Temperature: keys.Temperature, firmware.Sensor: keys.Sensor,
+	} {
+		if given != nil {
+			kinds, text = append(kinds, kind), strings.TrimSpace(*given)
+		}
+	}
+	if len(kinds) != 1 {
+		fail("give one of switch, input, temperature and sensor")
+		return spec, firmware.Source{}
+	}
+	kind := kinds[0]
+	source, err := general.Parse(kind, text)
+	f.refuse(err != nil, string(kind), "%v", err)
+	spec.Details = map[string]contracts.Value{string(kind): contracts.Text(source.Name)}
+
+	switch kind {
+	case firmware.Switch:
+		access := strings.ToLower(keys.Access)
+		f.refuse(access != "" && access != "read" && access != "read_write", "access", "use read or read_write")
+		spec.Writable, spec.Feedback, spec.Settle = access == "read_write" && !p.keys.ReadOnly, keys.Feedback, contracts.Millis(keys.Settle)
+	case firmware.Temperature:
+		spec.DataType, spec.Unit = contracts.TypeNumber, celsius
+	case firmware.Sensor:
+		spec.DataType, spec.Unit = contracts.TypeNumber, keys.Unit
+	}
+	if kind != firmware.Switch {
+		f.forbid("this key belongs with a switch", "access", "feedback", "settle")
+	}
+	f.refuse(keys.Unit != "" && keys.Unit != spec.Unit, "unit", "only a sensor has a unit of your choosing; a temperature is converted to °C")
+
+	if err := contracts.CheckName(spec.Name); err != nil {
+		fail("%v", err)
+	}
+	if strings.HasPrefix(strings.ToLower(spec.Name), "cable") && kind != firmware.Temperature {
+		fail("a silo takes points named cable* for its probes, so only a temperature may be named so")
+	}
+	for _, other := range p.spec.Points {
+		if strings.EqualFold(other.Name, spec.Name) {
+			fail("%s has the same name, letter case aside", other.Name)
+		} else if spec.Writable && other.Writable && sameSwitch(p.sources[other.Name], source) {
+			fail("this switch is also written as %s, and a rule for one name would not bind the other; make one of them access: read", other.Name)
+		}
+	}
+	return spec, source
+}
+
+// sameSwitch allows for ESPHome, some versions of which take both "Main Fan" and "main_fan".
+func sameSwitch(a, b firmware.Source) bool {
+	return strings.EqualFold(strings.ReplaceAll(a.Name, " ", "_"), strings.ReplaceAll(b.Name, " ", "_"))
+}
