@@ -18,6 +18,7 @@ import (
 	"github.com/plantbus/plantbus/internal/cli"
 	"github.com/plantbus/plantbus/internal/plantcmd"
 	"github.com/plantbus/plantbus/internal/version"
+	"github.com/plantbus/plantbus/services/ads"
 	"github.com/plantbus/plantbus/services/esp32"
 	"github.com/plantbus/plantbus/services/modbus"
 	"github.com/plantbus/plantbus/services/policy"
@@ -43,9 +44,11 @@ type commandLine struct {
 	Read    plantcmd.Read    `cmd:"" group:"Look and act" help:"Read one point of a device, or all of them."`
 	Watch   plantcmd.Watch   `cmd:"" group:"Look and act" help:"Print readings as they are published."`
 	Write   plantcmd.Write   `cmd:"" group:"Look and act" help:"Write a point. Without --execute this is a dry run."`
+	Confirm plantcmd.Confirm `cmd:"" group:"Look and act" help:"Confirm or cancel your own pending command, such as a write of a PLC tag."`
 
 	Policy policy.Commands `embed:"" group:"Safety policy"`
 	Modbus modbus.Command  `cmd:"" group:"Modbus" help:"Tools for Modbus devices."`
+	ADS    ads.Command     `cmd:"" name:"ads" group:"ADS" help:"Set up, browse and read TwinCAT PLCs."`
 	ESP32  esp32.Command   `cmd:"" name:"esp32" group:"ESP32" help:"Tools for ESP32 modules."`
 
 	Version plantcmd.Version `cmd:"" help:"Print the version."`

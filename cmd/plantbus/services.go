@@ -11,6 +11,7 @@ import (
 	"github.com/plantbus/plantbus/internal/identity"
 	"github.com/plantbus/plantbus/internal/plantcmd"
 	"github.com/plantbus/plantbus/internal/service"
+	"github.com/plantbus/plantbus/services/ads"
 	"github.com/plantbus/plantbus/services/esp32"
 	"github.com/plantbus/plantbus/services/mcp"
 	"github.com/plantbus/plantbus/services/modbus"
@@ -43,6 +44,10 @@ var builtins = []builtin{
 	{
 		name: "modbus", devices: modbus.Check,
 		run: func(ctx context.Context, env service.Env, _ wiring) error { return modbus.Run(ctx, env) },
+	},
+	{
+		name: "ads", devices: ads.Check,
+		run: func(ctx context.Context, env service.Env, _ wiring) error { return ads.Run(ctx, env) },
 	},
 	{
 		name: "esp32", devices: esp32.Check,

@@ -32,7 +32,7 @@ func TestFromAnEmptyFolderToAWrite(t *testing.T) {
 		t.Errorf("the token %q is not alone, or is stored", token)
 	}
 
-	simulator := p.cli("simulate", "--modbus-listen", "127.0.0.1:0")
+	simulator := p.cli("simulate", "--modbus-listen", "127.0.0.1:0", "--ads-listen", "127.0.0.1:0")
 	simulator.await(&simulator.stdout, "policy:")
 	_, after, _ := strings.Cut(simulator.stdout.String(), "port: ")
 	p.edit("port: 5020", "port: "+strings.Fields(after)[0])

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -55,7 +56,46 @@ func (c *Write) Run(ctx context.Context, env *cli.Env) error {
 	if err != nil {
 		return err
 	}
+	if outcome.Status == contracts.StatusPending && outcome.Needs == contracts.NeedsConfirmation {
+		defer fmt.Fprintf(env.Stderr, "To carry it out: plantbus confirm %s --as %s\n", outcome.CommandID, c.As)
+	}
 	return env.PrintOutcome(outcome, c.Output)
+}
+
+// Confirm is `plantbus confirm`.
+type Confirm struct {
+	ID     string `arg:"" help:"The pending command's id."`
+	As     string `required:"" placeholder:"NAME" help:"The agent or person who asked for it."`
+	Cancel bool   `help:"Withdraw the command."`
+	cli.Output
+}
+
+// Run takes the requester's second step. Repeating it prints the first outcome.
+func (c *Confirm) Run(ctx context.Context, env *cli.Env) error {
+	if c.As == "" {
+		return errors.New("--as needs the name of an agent or a person")
+	}
+	plant, err := env.Connect(ctx, c.As)
+	if err != nil {
+		return err
+	}
+	defer plant.Conn.Close()
+	command, err := plant.Command(ctx, c.As, c.ID)
+	if err != nil {
+		return err
+	}
+	kind := contracts.OrderConfirm
+	if c.Cancel {
+		kind = contracts.OrderCancel
+	}
+	outcome, err := plant.Decide(ctx, "", kind, command, "")
+	if err != nil {
+		return err
+	}
+	if err = env.PrintOutcome(outcome, c.Output); err == nil && c.Cancel != (outcome.Status == contracts.StatusCancelled) {
+		err = fmt.Errorf("it is too late to %s the command: it is %s", kind, outcome.Status)
+	}
+	return err
 }
 
 var negativeNumber = regexp.MustCompile(`^-[0-9.][0-9.,eE+-]*$`)

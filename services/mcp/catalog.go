@@ -77,6 +77,9 @@ func newCatalog(f *facade, toolsets []string) (*catalog, error) {
 			f.addTool(t, core.handle)
 		}
 	}
+	if err := c.addTagTools(); err != nil {
+		return nil, err
+	}
 	f.client.Conn.Subscribe(c.receive, contracts.ChannelManifest, "+")
 	f.client.Conn.OnConnect(c.update)
 	return c, nil

@@ -55,21 +55,32 @@ func (f *facade) writeDevice(ctx context.Context, args arguments) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	request.Action, request.Device, request.Point = contracts.ActionWrite, args.text("device"), args.text("register")
-	if err := json.Unmarshal(args["value"], &request.Value); err != nil {
-		return nil, contracts.Errorf(contracts.CodeInvalidValue, "value: %v", err)
-	}
-	if text := args.text("for"); text != "" {
-		span, err := time.ParseDuration(text)
-		if err != nil || span < time.Millisecond {
-			return nil, invalid("for: %q is not a duration of at least 1ms; write it like 300ms, 45s or 1h30m", text)
-		}
-		request.For = contracts.Millis(span)
+	request.Device, request.Point = args.text("device"), args.text("register")
+	if err := args.fillWrite(&request); err != nil {
+		return nil, err
 	}
 	return f.submit(ctx, request)
 }
 
-func (f *facade) submit(ctx context.Context, request contracts.Request) (any, error) {
+// fillWrite makes request a write, with the arguments value and for.
+func (a arguments) fillWrite(request *contracts.Request) error {
+	request.Action = contracts.ActionWrite
+	if err := json.Unmarshal(a["value"], &request.Value); err != nil {
+		return contracts.Errorf(contracts.CodeInvalidValue, "value: %v", err)
+	}
+	if text := a.text("for"); text != "" {
+		span, err := time.ParseDuration(text)
+		if err != nil || span < time.Millisecond {
+			return invalid("for: %q is not a duration of at least 1ms; write it like 300ms, 45s or 1h30m", text)
+		}
+		request.For = contracts.Millis(span)
+	}
+	return nil
+}
+
+var errCancelled = contracts.Errorf(contracts.CodeNoAnswer, "the call was cancelled, and nothing was sent")
+
+func (f *facade) submit(ctx context.Context, request contracts.Request) (commandResult, error) {
 	if request.Principal == contracts.Anonymous && !request.DryRun {
 		const message = "a caller without a token may read and dry-run, never act; connect with an agent's bearer token"
 		refusal := contracts.Outcome{
@@ -84,7 +95,7 @@ func (f *facade) submit(ctx context.Context, request contracts.Request) (any, er
 		return commandResult(refusal), nil
 	}
 	if ctx.Err() != nil {
-		return nil, contracts.Errorf(contracts.CodeNoAnswer, "the call was cancelled, and nothing was sent")
+		return commandResult{}, errCancelled
 	}
 	outcome, err := f.client.Submit(ctx, request)
 	return commandResult(outcome), err

@@ -18,6 +18,8 @@ const (
 	asideTimeout = 2 * time.Second
 
 	deviceProperty = `"device": {"type":"string","minLength":1,"description":"A name from list_devices."}`
+	valueProperty  = `"value": {"anyOf":[{"type":"number"},{"type":"boolean"},{"type":"string"}],"description":"In the register's unit. Send an integer beyond 2^53 as a string."}`
+	forProperty    = `"for": {"type":"string","maxLength":40,"description":"A duration such as 300ms or 2h, after which the register returns to its safe value."}`
 )
 
 type coreTool struct {
@@ -70,8 +72,7 @@ func (f *facade) coreTools() []coreTool {
 			Description: "Writes one register, if the safety policy permits it, and reads it back. By default a dry run that shows every check. To act, repeat the call with dry_run=false, operator_id, reason and the dry run's command_id.",
 			InputSchema: object("device register value", deviceProperty,
 				`"register": {"type":"string","minLength":1,"description":"A name from list_registers."}`,
-				`"value": {"anyOf":[{"type":"number"},{"type":"boolean"},{"type":"string"}],"description":"In the register's unit. Send an integer beyond 2^53 as a string."}`,
-				`"for": {"type":"string","maxLength":40,"description":"A duration such as 300ms or 2h, after which the register returns to its safe value."}`),
+				valueProperty, forProperty),
 		}, f.writeDevice},
 		{contracts.Operation{
 			Name:        "get_command",

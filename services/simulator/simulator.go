@@ -8,9 +8,11 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"net"
 	"text/template"
 
 	"github.com/plantbus/plantbus/internal/cli"
+	"github.com/plantbus/plantbus/services/ads/adssim"
 	"github.com/plantbus/plantbus/services/modbus/modbussim"
 )
 
@@ -23,6 +25,8 @@ type Options struct {
 	Seed uint64
 	// ModbusListen is host:port. Empty means a free loopback port.
 	ModbusListen string
+	// ADSListen is host:port. Empty means a free loopback port.
+	ADSListen string
 	// ESP32Listen is host:port of the first of ten modules. Empty means free loopback ports.
 	ESP32Listen string
 }
@@ -32,6 +36,8 @@ type Plant struct {
 	// Modbus has factory_sensor as unit 1 and virtual_plc as unit 2.
 	Modbus *modbussim.Server
 	ESP32  Modules
+	// ADS has Machine1 on ADS port 851.
+	ADS *adssim.Server
 
 	config []byte
 }
@@ -49,13 +55,21 @@ func Start(options Options) (*Plant, error) {
 		server.Close()
 		return nil, fmt.Errorf("simulated ESP32 modules: %w; choose another address with --esp32-listen", err)
 	}
-	plant := &Plant{Modbus: server, ESP32: modules}
+	twinCAT, err := startTwinCAT(options.ADSListen)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("simulated TwinCAT PLC: %w; choose another address with --ads-listen", err), server.Close(), modules.close())
+	}
+	plant := &Plant{Modbus: server, ESP32: modules, ADS: twinCAT}
 
 	at := struct {
 		Host  string
 		Port  int
 		ESP32 Modules
-	}{server.Addr().IP.String(), server.Addr().Port, modules}
+		ADS   net.TCPAddr
+	}{server.Addr().IP.String(), server.Addr().Port, modules, *twinCAT.Addr()}
+	if at.ADS.IP.IsUnspecified() {
+		at.ADS.IP = net.IPv4(127, 0, 0, 1)
+	}
 	if server.Addr().IP.IsUnspecified() {
 		at.Host = "127.0.0.1"
 	}
@@ -72,18 +86,19 @@ func Start(options Options) (*Plant, error) {
 func (p *Plant) Config() []byte { return p.config }
 
 // Close stops the devices.
-func (p *Plant) Close() error { return errors.Join(p.Modbus.Close(), p.ESP32.close()) }
+func (p *Plant) Close() error { return errors.Join(p.Modbus.Close(), p.ESP32.close(), p.ADS.Close()) }
 
 // Command is `plantbus simulate`.
 type Command struct {
 	ModbusListen string `default:"127.0.0.1:5020" placeholder:"HOST:PORT" help:"Where the Modbus devices listen (127.0.0.1:5020)."`
+	ADSListen    string `name:"ads-listen" default:"127.0.0.1:48898" placeholder:"HOST:PORT" help:"Where the TwinCAT PLC listens (127.0.0.1:48898)."`
 	ESP32Listen  string `name:"esp32-listen" env:"PLANTBUS_ESP32_LISTEN" placeholder:"HOST:PORT" help:"The first of ten ports in a row for the ESP32 modules (free ports)."`
 	Seed         uint64 `placeholder:"N" help:"Picks the measurements. The same seed gives the same plant."`
 }
 
 // Run prints a plant.yaml for the devices, and serves them until ctx ends.
 func (c *Command) Run(ctx context.Context, env *cli.Env) error {
-	plant, err := Start(Options{Seed: c.Seed, ModbusListen: c.ModbusListen, ESP32Listen: c.ESP32Listen})
+	plant, err := Start(Options{Seed: c.Seed, ModbusListen: c.ModbusListen, ADSListen: c.ADSListen, ESP32Listen: c.ESP32Listen})
 	if err != nil {
 		return err
 	}
@@ -92,6 +107,7 @@ func (c *Command) Run(ctx context.Context, env *cli.Env) error {
 		return err
 	}
 	env.Log.Info("simulating factory_sensor (unit 1) and virtual_plc (unit 2)", "modbus", plant.Modbus.Addr().String())
+	env.Log.Info("simulating Machine1", "ads", plant.ADS.Addr().String())
 	<-ctx.Done()
 	return nil
 }

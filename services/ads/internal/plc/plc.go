@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -139,7 +140,6 @@ func (p *PLC) check(ctx context.Context) (*session, ams.State, error) {
 // awaitUpload shares one upload among its callers. It goes on when they stop
 // waiting, or a large program on a slow line would never be finished.
 func (p *PLC) awaitUpload(ctx context.Context, conn *ams.Conn) (*session, error) {
-	var s *session
 	done := p.uploads.DoChan("", func() (any, error) {
 		s, program, err := upload(context.WithoutCancel(ctx), &ams.Port{Conn: conn, Target: p.Target, Timeout: p.Timeout})
 		if err == nil {
@@ -150,11 +150,16 @@ func (p *PLC) awaitUpload(ctx context.Context, conn *ams.Conn) (*session, error)
 	})
 	select {
 	case result := <-done:
-		s, _ = result.Val.(*session)
+		s, _ := result.Val.(*session)
 		return s, result.Err
 	case <-ctx.Done():
 		return nil, fmt.Errorf("its symbols are still being uploaded: %w", ctx.Err())
 	}
+}
+
+// Wait returns once no upload is under way. Closing the link ends one.
+func (p *PLC) Wait() {
+	_, _, _ = p.uploads.Do("", func() (any, error) { return nil, net.ErrClosed })
 }
 
 // runtimePorts are those of TwinCAT 3's first four runtimes, and of TwinCAT 2's.

@@ -15,8 +15,20 @@ const (
 	bytesInSum = 256 << 10
 )
 
-// CodeNotRunning is the fault of every tag while the program is stopped.
-const CodeNotRunning = "plc_not_running"
+const (
+	codeNotRunning = "plc_not_running"
+	codeNotSingle  = "not_single_value"
+)
+
+// Shapes says which tags a read takes.
+type Shapes int
+
+const (
+	// Singles gives a struct or an array a fault, without reading it.
+	Singles Shapes = iota
+	// Whole takes any tag, for as long as they fit one answer together.
+	Whole
+)
 
 // Reading is a tag's bytes, or why there are none.
 type Reading struct {
@@ -27,27 +39,14 @@ type Reading struct {
 }
 
 // Read returns a reading for each name, all from one version of the program,
-// and the time before which none was made. A tag is left out with the error
-// that admit gives it; admit may be asked again from the first name on.
-func (p *PLC) Read(ctx context.Context, names []string, admit func(i int, tag symbols.Tag) error) ([]Reading, time.Time, error) {
+// and the time before which none was made.
+func (p *PLC) Read(ctx context.Context, names []string, shapes Shapes) ([]Reading, time.Time, error) {
 	for range mostTries {
 		s, state, err := p.check(ctx)
 		if err != nil {
 			return nil, time.Time{}, err
 		}
-		readings, began := make([]Reading, len(names)), time.Now()
-		for i, name := range names {
-			r := &readings[i]
-			if r.Tag, r.Err = s.table.Find(name); r.Err == nil {
-				r.Err = r.Tag.Readable()
-			}
-			if r.Err == nil {
-				r.Err = admit(i, r.Tag)
-			}
-			if r.Err == nil && state != ams.Run {
-				r.Err = contracts.Errorf(CodeNotRunning, "the PLC program is in the state %s, so its values are frozen; start it in TwinCAT", state)
-			}
-		}
+		began, readings := time.Now(), s.prepare(names, shapes, state)
 		same, err := s.read(ctx, readings)
 		if err == nil && same {
 			return readings, began, nil
@@ -60,6 +59,31 @@ func (p *PLC) Read(ctx context.Context, names []string, admit func(i int, tag sy
 		}
 	}
 	return nil, time.Time{}, errChanging
+}
+
+// prepare finds the tags, and gives an error to those that are not to be read.
+func (s *session) prepare(names []string, shapes Shapes, state ams.State) []Reading {
+	readings, room := make([]Reading, len(names)), symbols.MaxWeight
+	for i, name := range names {
+		tag, err := s.table.Find(name)
+		switch {
+		case err != nil:
+			tag = symbols.Tag{}
+		case shapes == Singles && tag.Parts() > 0:
+			err = contracts.Errorf(codeNotSingle, "%s is of type %.80s, and not a single value. Read a part of it, such as %s; list its parts with the query %q; or read it whole with read_tag or `plantbus ads read`",
+				tag.Name, tag.TypeName, tag.Part(0).Name, tag.Name+".")
+		case tag.Readable() != nil:
+			err = tag.Readable()
+		case state != ams.Run:
+			err = contracts.Errorf(codeNotRunning, "the PLC program is in the state %s, so its values are frozen; start it in TwinCAT", state)
+		case shapes == Whole && tag.Weight() > room:
+			err = contracts.Errorf(contracts.CodeTooLarge, "with %s the answer would be too large; read it in a call of its own", tag.Name)
+		case shapes == Whole:
+			room -= tag.Weight()
+		}
+		readings[i] = Reading{Tag: tag, Err: err}
+	}
+	return readings
 }
 
 // read fills in the readings that have no error. The stamp comes at the end of

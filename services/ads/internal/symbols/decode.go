@@ -17,6 +17,9 @@ const MaxWeight = 1 << 20
 // CodeUnreadable is the fault of a tag that has no value to show, such as a pointer.
 const CodeUnreadable = "not_readable"
 
+// TypeOpaque is the data type of such a tag.
+const TypeOpaque contracts.DataType = "opaque"
+
 // The PLC's dates have no zone, so none is claimed.
 const dateTimeLayout = "2006-01-02T15:04:05.999999999"
 
@@ -156,7 +159,7 @@ func (t *Type) storedAs() contracts.DataType {
 		return contracts.DataType(fmt.Sprint(number, 8*t.Size))
 	}
 	return map[Kind]contracts.DataType{
-		Opaque: "opaque", Broken: "opaque", Struct: "struct", Array: "array",
+		Opaque: TypeOpaque, Broken: TypeOpaque, Struct: "struct", Array: "array",
 		Bool: contracts.TypeBool, String: contracts.TypeString, WString: contracts.TypeString, Date: "date", DateTime: "datetime",
 	}[t.Kind]
 }

@@ -1,0 +1,223 @@
+package ads
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/suggest"
+	"github.com/plantbus/plantbus/services/ads/internal/symbols"
+)
+
+const codeUnknownGroup = "unknown_group"
+
+type machineInfo struct {
+	ID          string   `json:"machine_id"`
+	Description string   `json:"description,omitzero"`
+	Host        string   `json:"host"`
+	Port        uint16   `json:"port"`
+	NetID       string   `json:"ams_net_id"`
+	ADSPort     uint16   `json:"ads_port"`
+	ReadOnly    bool     `json:"read_only"`
+	Writable    []string `json:"writable"`
+	MemoryCount int      `json:"memory_tag_count"`
+
+	Online bool `json:"online"`
+	// State is the program's, and Problem says why there is none.
+	State          string      `json:"state,omitzero"`
+	Problem        string      `json:"problem,omitzero"`
+	LastDisconnect *disconnect `json:"last_disconnect,omitzero"`
+
+	Runtime      string    `json:"runtime,omitzero"`
+	DiscoveredAt time.Time `json:"discovered_at,omitzero"`
+	TagCount     int       `json:"tag_count"`
+	SystemCount  int       `json:"system_tag_count"`
+}
+
+func (d *driver) getMachine(ctx context.Context, device string, _ struct{}) (machineInfo, error) {
+	m := d.byName[device]
+	info := machineInfo{
+		ID: m.name, Description: m.Description, Host: m.Host, Port: m.Port, NetID: m.target.NetID.String(), ADSPort: m.ADSPort,
+		ReadOnly: m.ReadOnly, Writable: nonNil(m.Writable), MemoryCount: len(m.Memory),
+	}
+	if state, err := m.plc.Check(ctx); err != nil {
+		info.Problem = err.Error()
+	} else {
+		info.Online, info.State = true, state.String()
+	}
+	info.LastDisconnect = m.dropped.Load()
+	if c := m.catalog.Load(); c.Program != nil {
+		_, info.TagCount = filter{}.list(c.Table, 0, 0)
+		info.Runtime, info.DiscoveredAt, info.SystemCount = c.Runtime, c.Time, len(c.Table.Tags)-info.TagCount
+	}
+	return info, nil
+}
+
+type machineList struct {
+	// Each is a machineInfo or, for a machine that another instance serves, an elsewhere.
+	Machines []any `json:"machines"`
+}
+
+type elsewhere struct {
+	ID      string `json:"machine_id"`
+	Service string `json:"service"`
+}
+
+func (d *driver) listMachines(ctx context.Context, _ string, _ struct{}) (machineList, error) {
+	ctx, cancel := context.WithTimeout(ctx, glanceTime)
+	defer cancel()
+	devices := configured(d.plant)
+	list := machineList{make([]any, len(devices))}
+	var asked sync.WaitGroup
+	for i, device := range devices {
+		if list.Machines[i] = (elsewhere{device.Name, device.Service}); d.byName[device.Name] != nil {
+			asked.Go(func() { list.Machines[i], _ = d.getMachine(ctx, device.Name, struct{}{}) })
+		}
+	}
+	asked.Wait()
+	return list, nil
+}
+
+// source says which catalog a list is from.
+type source struct {
+	Machine      string    `json:"machine_id"`
+	DiscoveredAt time.Time `json:"discovered_at,omitzero"`
+	Warnings     []string  `json:"warnings,omitzero"`
+}
+
+func (m *machine) source(ctx context.Context) (*symbols.Table, source, error) {
+	c, stale, err := m.browse(ctx)
+	if err != nil {
+		return nil, source{}, err
+	}
+	from := source{Machine: m.name, DiscoveredAt: c.Time}
+	if stale != nil {
+		from.Warnings = []string{"this is the stored catalog, which may be out of date: " + stale.Error()}
+	}
+	return c.Table, from, nil
+}
+
+type groupsQuery struct {
+	IncludeSystem bool `json:"include_system,omitzero"`
+	paging
+}
+
+type group struct {
+	Name     string `json:"name"`
+	TagCount int    `json:"tag_count"`
+}
+
+type groupList struct {
+	source
+	Groups []group `json:"groups"`
+	paged
+}
+
+func groupsOf(table *symbols.Table, system bool) (groups []group) {
+	at := map[string]int{}
+	for _, tag := range table.Tags {
+		if !system && tag.System() {
+			continue
+		}
+		i, known := at[tag.Group()]
+		if !known {
+			i, at[tag.Group()], groups = len(groups), len(groups), append(groups, group{Name: tag.Group()})
+		}
+		groups[i].TagCount++
+	}
+	return groups
+}
+
+func (d *driver) listGroups(ctx context.Context, device string, in groupsQuery) (out groupList, err error) {
+	table, from, err := d.byName[device].source(ctx)
+	if err != nil {
+		return out, err
+	}
+	out.source = from
+	out.Groups, out.paged, err = pageOf(groupsOf(table, in.IncludeSystem), in.paging)
+	return out, err
+}
+
+type tagsQuery struct {
+	filter
+	paging
+}
+
+type tagInfo struct {
+	Name     string   `json:"tag_name"`
+	Type     string   `json:"datatype,omitzero"`
+	Group    string   `json:"group,omitzero"`
+	Comment  string   `json:"comment,omitzero"`
+	Unit     string   `json:"unit,omitzero"`
+	Labels   []string `json:"labels,omitzero"`
+	Writable bool     `json:"writable"`
+	// Parts counts a struct's members or an array's elements.
+	Parts   int    `json:"parts,omitzero"`
+	Problem string `json:"problem,omitzero"`
+}
+
+type tagList struct {
+	source
+	Tags []tagInfo `json:"tags"`
+	paged
+}
+
+func (m *machine) tagInfo(tag symbols.Tag) tagInfo {
+	return tagInfo{
+		Name: tag.Name, Type: tag.TypeName, Group: tag.Group(), Comment: comment(tag), Unit: tag.Type.Unit,
+		Labels: tag.Type.Labels(), Writable: m.whyReadOnly(tag) == "", Parts: tag.Parts(), Problem: tag.Type.Why,
+	}
+}
+
+func (d *driver) listTags(ctx context.Context, device string, in tagsQuery) (out tagList, err error) {
+	m := d.byName[device]
+	offset, limit, err := in.bounds()
+	if err != nil {
+		return out, err
+	}
+	table, from, err := m.source(ctx)
+	if err != nil {
+		return out, err
+	}
+	if in.Group != "" && in.spelled(table) == "" {
+		var names []string
+		for _, g := range groupsOf(table, in.IncludeSystem) {
+			names = append(names, g.Name)
+		}
+		return out, contracts.Errorf(codeUnknownGroup, "%s has no group named %.80q%s", m.name, in.Group, suggest.Hint(in.Group, slices.Values(names)))
+	}
+	tags, total := in.list(table, offset, limit)
+	out = tagList{from, []tagInfo{}, pagedAfter(offset, len(tags), total)}
+	for _, tag := range tags {
+		out.Tags = append(out.Tags, m.tagInfo(tag))
+	}
+	return out, nil
+}
+
+// listMemory needs no PLC, since the list is the configuration's.
+func (d *driver) listMemory(ctx context.Context, device string, in paging) (out tagList, err error) {
+	m := d.byName[device]
+	names, page, err := pageOf(m.Memory, in)
+	if err != nil {
+		return out, err
+	}
+	table, from, err := m.source(ctx)
+	if err != nil {
+		from = source{Machine: m.name, Warnings: []string{err.Error()}}
+	}
+	out = tagList{from, []tagInfo{}, page}
+	for _, name := range names {
+		info := tagInfo{Name: name}
+		if table != nil {
+			if tag, err := table.Find(name); err != nil {
+				info.Problem = err.Error()
+			} else {
+				info = m.tagInfo(tag)
+			}
+		}
+		out.Tags = append(out.Tags, info)
+	}
+	return out, nil
+}

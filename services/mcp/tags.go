@@ -1,0 +1,149 @@
+package mcp
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/suggest"
+)
+
+const (
+	// tagToolset is also the section of the devices that these tools write.
+	tagToolset = "ads"
+	// statusWritten is what confirm_tag_write, and nothing else, calls applied.
+	statusWritten contracts.Status = "written"
+
+	machineProperty = `"machine_id": {"type":"string","minLength":1,"description":"A name from list_machines."}`
+)
+
+// machines names the devices whose every write waits for a confirmation.
+func (f *facade) machines() (names []string) {
+	for _, d := range f.client.Plant.Devices {
+		if slices.Contains(f.client.Plant.Services, config.Service{Name: d.Service, Driver: tagToolset}) {
+			names = append(names, d.Name)
+		}
+	}
+	return names
+}
+
+// addTagTools lists a point write in two steps, where the plant has a machine for it.
+func (c *catalog) addTagTools() error {
+	if c.f.machines() == nil {
+		return nil
+	}
+	for _, own := range []coreTool{
+		{contracts.Operation{
+			Name:        "request_tag_write",
+			Description: "The first of two steps in writing a PLC tag. It writes nothing: the safety policy checks the request, and returns a request_id that is good once, for 300 s. Show the user resolved_tag_name and value, then call confirm_tag_write.",
+			InputSchema: object("machine_id tag_name value", machineProperty,
+				`"tag_name": {"type":"string","minLength":1,"maxLength":256,"description":"The full path of a single value, in any letter case."}`,
+				valueProperty, forProperty,
+				fmt.Sprintf(`"reason": {"type":"string","maxLength":%d,"description":"Why, for the audit log."}`, contracts.MaxText)),
+		}, c.f.requestTagWrite},
+		{contracts.Operation{
+			Name: "confirm_tag_write", Destructive: true,
+			Description: `The second step: carries out or cancels your own pending write of a PLC tag. The policy checks it again, and the status "written" means that the PLC was read back and agrees. A repeat returns the first outcome, and never writes again.`,
+			InputSchema: object("machine_id request_id confirmed", machineProperty,
+				`"request_id": {"type":"string","minLength":1,"maxLength":64,"description":"From request_tag_write, or the command_id of a pending write_device."}`,
+				`"confirmed": {"type":"boolean","description":"true writes, and false cancels."}`),
+		}, c.f.confirmTagWrite},
+	} {
+		// They act, but take none of a command's usual arguments.
+		t, err := newTool(own.Operation)
+		if err != nil {
+			return fmt.Errorf("the tool %s: %w", own.Name, err)
+		}
+		hints := t.definition.Annotations
+		hints.ReadOnlyHint, hints.IdempotentHint, hints.DestructiveHint = false, own.Destructive, &own.Destructive
+		if c.core[own.Name] = c.wants(tagToolset); c.core[own.Name] {
+			c.f.addTool(t, own.handle)
+		}
+	}
+	return nil
+}
+
+// machine refuses any other device, on which the first step alone would write.
+func (f *facade) machine(args arguments) (string, error) {
+	name, machines := args.text("machine_id"), f.machines()
+	if !slices.Contains(machines, name) {
+		return "", contracts.Errorf(contracts.CodeUnknownDevice, "no ADS machine is named %.80q%s", name, suggest.Hint(name, slices.Values(machines)))
+	}
+	return name, nil
+}
+
+func (f *facade) requestTagWrite(ctx context.Context, args arguments) (_ any, err error) {
+	request := contracts.Request{
+		Origin: contracts.Origin{Principal: callerOf(ctx).name},
+		Point:  args.text("tag_name"), Reason: strings.TrimSpace(args.text("reason")),
+	}
+	if request.Device, err = f.machine(args); err != nil {
+		return nil, err
+	}
+	if err := args.fillWrite(&request); err != nil {
+		return nil, err
+	}
+	result, err := f.submit(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	passed := result.Status == contracts.StatusPending
+	if passed {
+		result.Message = "nothing has been written yet: call confirm_tag_write with this request_id"
+	}
+	return withTagFields(result, tagFields{Tag: request.Point, Resolved: result.Point, Passed: &passed})
+}
+
+func (f *facade) confirmTagWrite(ctx context.Context, args arguments) (any, error) {
+	machine, err := f.machine(args)
+	if err != nil {
+		return nil, err
+	}
+	principal, id := callerOf(ctx).name, args.text("request_id")
+	command, err := f.client.Command(ctx, principal, id)
+	if err != nil {
+		return nil, err
+	}
+	if command.Request.Device != machine || command.Request.Action != contracts.ActionWrite {
+		return nil, invalid("the request %s is not a write on %s, but concerns %s; it was left as it is", id, machine, command.Request.Device)
+	}
+	outcome, kind := command.Outcome, contracts.OrderCancel
+	if string(args["confirmed"]) == "true" {
+		kind = contracts.OrderConfirm
+	}
+	// One that is confirmed already, and waits for a person, can still be cancelled.
+	if outcome.Status == contracts.StatusPending && (kind == contracts.OrderCancel || outcome.Needs == contracts.NeedsConfirmation) {
+		if ctx.Err() != nil {
+			return nil, errCancelled
+		}
+		if outcome, err = f.client.Decide(ctx, principal, kind, command, ""); err != nil {
+			return nil, err
+		}
+	}
+	if outcome.Status == contracts.StatusApplied {
+		outcome.Status = statusWritten
+	}
+	return withTagFields(commandResult(outcome), tagFields{Tag: outcome.Point})
+}
+
+// tagFields are what these tools add to a command's usual shape.
+type tagFields struct {
+	Request  string `json:"request_id,omitzero"`
+	Machine  string `json:"machine_id"`
+	Tag      string `json:"tag_name"`
+	Resolved string `json:"resolved_tag_name,omitzero"`
+	Passed   *bool  `json:"guardrail_passed,omitzero"`
+}
+
+func withTagFields(result commandResult, fields tagFields) (_ commandResult, err error) {
+	fields.Request, fields.Machine = result.CommandID, result.Device
+	if result.Error == contracts.CodeUnknownPoint {
+		fields.Resolved = ""
+	}
+	result.Data, err = json.Marshal(fields)
+	return result, err
+}
