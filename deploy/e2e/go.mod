@@ -5,7 +5,16 @@ go 1.26.0
 
 require (
 	github.com/eclipse/paho.golang v0.24.0
+	github.com/hashicorp/mdns v1.0.7
 	github.com/modelcontextprotocol/go-sdk v1.8.0
 	github.com/simonvetter/modbus v1.6.4
 	golang.org/x/sys v0.49.0
+)
+
+require (
+	github.com/miekg/dns v1.1.72 // indirect
+	golang.org/x/mod v0.33.0 // indirect
+	golang.org/x/net v0.58.0 // indirect
+	golang.org/x/sync v0.20.0 // indirect
+	golang.org/x/tools v0.42.0 // indirect
 )

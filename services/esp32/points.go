@@ -11,7 +11,10 @@ import (
 	"github.com/plantbus/plantbus/services/esp32/internal/firmware"
 )
 
-const celsius = "°C"
+const (
+	celsius          = "°C"
+	moduleIsReadOnly = "its module is configured with read_only: true"
+)
 
 // pointKeys is an entry under points.
 type pointKeys struct {
@@ -82,6 +85,11 @@ func (p *profile) loadPoint(f *findings, keys pointKeys, general firmware.Genera
 		access := strings.ToLower(keys.Access)
 		f.refuse(access != "" && access != "read" && access != "read_write", "access", "use read or read_write")
 		spec.Writable, spec.Feedback, spec.Settle = access == "read_write" && !p.keys.ReadOnly, keys.Feedback, contracts.Millis(keys.Settle)
+		if p.keys.ReadOnly {
+			spec.WhyReadOnly = moduleIsReadOnly
+		} else if !spec.Writable {
+			spec.WhyReadOnly = "it is not configured with access: read_write"
+		}
 	case firmware.Temperature:
 		spec.DataType, spec.Unit = contracts.TypeNumber, celsius
 	case firmware.Sensor:

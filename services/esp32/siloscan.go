@@ -55,11 +55,15 @@ func (p *profile) loadSiloScan(f *findings) {
 	}
 }
 
+func (p *profile) isRetired(cable, slot int) bool {
+	return slices.Contains(p.keys.RetiredProbes, probeName(cable, slot))
+}
+
 // slots is how many places a cable is known to have, retired ones included.
 // One at least is in use, so that a cable which has never answered has a point to say so.
 func (p *profile) slots(known record, cable int) int {
 	first := 0
-	for slices.Contains(p.keys.RetiredProbes, probeName(cable, first)) {
+	for p.isRetired(cable, first) {
 		first++
 	}
 	return max(first+1, p.keys.ProbesPerCable, len(known.Cables[cable]))
@@ -69,9 +73,9 @@ func (p *profile) probePoints(known record) []contracts.Point {
 	points := []contracts.Point{}
 	for _, cable := range p.keys.Cables {
 		for slot := range p.slots(known, cable) {
-			if name := probeName(cable, slot); !slices.Contains(p.keys.RetiredProbes, name) {
+			if !p.isRetired(cable, slot) {
 				points = append(points, contracts.Point{
-					Name: name, DataType: contracts.TypeNumber, Unit: celsius, Description: fmt.Sprintf("Probe %d of cable %d", slot+1, cable),
+					Name: probeName(cable, slot), DataType: contracts.TypeNumber, Unit: celsius, Description: fmt.Sprintf("Probe %d of cable %d", slot+1, cable),
 				})
 			}
 		}
@@ -92,6 +96,9 @@ func (p *profile) relayPoints(known record) []contracts.Point {
 		point(faultPoint, "The output differs from the last order, so the output stage has failed"),
 	}
 	points[0].Writable, points[0].Settle = !p.keys.ReadOnly, contracts.Millis(p.keys.Settle)
+	if p.keys.ReadOnly {
+		points[0].WhyReadOnly = moduleIsReadOnly
+	}
 	if siloScan.HasFeedback(known.Version) {
 		points[0].Feedback = feedbackPoint
 		points = append(points, point(feedbackPoint, "The actuator's own feedback line"))
@@ -149,7 +156,7 @@ func (m *module) readCable(ctx context.Context, c *firmware.Client, cable int, i
 		return err
 	}
 	before := m.known()
-	roms, placed := place(before.Cables[cable], probes)
+	roms, placed := place(before.Cables[cable], probes, func(slot int) bool { return m.isRetired(cable, slot) })
 	switch {
 	case err != nil:
 	case len(probes) == 0:
@@ -181,7 +188,7 @@ func (m *module) readCable(ctx context.Context, c *firmware.Client, cable int, i
 // The module numbers the probes that answer, so when one drops out those after
 // it move up. A known serial number therefore keeps its slot. A new one takes
 // the slot of its number if no known probe is there, as a replacement does.
-func place(known []string, probes []firmware.Probe) (roms []string, placed map[int]firmware.Sample) {
+func place(known []string, probes []firmware.Probe, isRetired func(slot int) bool) (roms []string, placed map[int]firmware.Sample) {
 	roms, placed = slices.Clone(known), map[int]firmware.Sample{}
 	taken := func(slot int) bool { _, is := placed[slot]; return is }
 	var strangers []firmware.Probe
@@ -193,9 +200,16 @@ func place(known []string, probes []firmware.Probe) (roms []string, placed map[i
 		}
 	}
 	for _, probe := range strangers {
-		slot := probe.Index
+		own := probe.Index
+		// The module does not count a retired probe that is gone, and a new one in its slot would go unread.
+		for slot := 0; slot <= own && slot < len(known); slot++ {
+			if probe.ROM != "" && known[slot] != "" && isRetired(slot) && !taken(slot) {
+				own++
+			}
+		}
 		// Past its own slot, it leaves a missing probe's alone: that one must stay missed.
-		for taken(slot) || slot > probe.Index && slot < len(roms) && roms[slot] != "" {
+		slot := own
+		for taken(slot) || slot > own && slot < len(roms) && roms[slot] != "" {
 			slot++
 		}
 		for len(roms) <= slot {
