@@ -22,7 +22,7 @@ type observed struct {
 	labels    map[string]string // by correlation data, and by ticket
 	sent      map[string]time.Time
 	delivered map[string][]time.Time
-	replies   map[string][]byte // the last one on each topic
+	replies   map[string][]byte // the last one delivered on each topic
 	// tally counts outcomes, to show that the runs reach them all.
 	tally map[string]int
 }
@@ -111,15 +111,13 @@ func (w *world) label(m membus.Message) string {
 func (w *world) olderReply(m membus.Message) []byte {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	older := w.replies[m.Topic]
-	w.replies[m.Topic] = m.Payload
-	return older
+	return w.replies[m.Topic]
 }
 
-func (w *world) observeDelivery(label string) {
+func (w *world) observeDelivery(m membus.Message, label string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.delivered[label] = append(w.delivered[label], time.Now())
+	w.replies[m.Topic], w.delivered[label] = m.Payload, append(w.delivered[label], time.Now())
 }
 
 func (w *world) observeWrite(target string, value contracts.Value, landed bool) {

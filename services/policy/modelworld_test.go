@@ -94,8 +94,15 @@ type world struct {
 
 type process struct {
 	name, dir string
-	dead      atomic.Bool
+	diedAt    atomic.Pointer[time.Time]
 	cut, stop func()
+}
+
+// isDead turns true just after the instant of death. What else the process does
+// in that instant all happens, or the Go scheduler would decide how much of it.
+func (p *process) isDead() bool {
+	at := p.diedAt.Load()
+	return at != nil && time.Now().After(*at)
 }
 
 func newWorld(t *testing.T, seed uint64) *world {
@@ -204,22 +211,22 @@ func (w *world) process(name string) *process {
 	return w.processes[name]
 }
 
-// step is a moment at which a process may die.
-func (w *world) step(what string) {
+// step is a moment at which a process may die. It returns the name of one that does.
+func (w *world) step(what string) (victim string) {
 	dice := w.dice("crash at " + what)
 	w.mu.Lock()
 	w.steps++
-	victim := ""
 	if w.steps == w.faults.crashStep {
 		victim = w.faults.crashVictim
 	} else if w.faults.crashes && dice.IntN(60) == 0 {
 		victim = []string{contracts.Policy, "plc"}[dice.IntN(2)]
 	}
 	w.mu.Unlock()
-	if p := w.process(victim); p != nil && p.dead.CompareAndSwap(false, true) {
+	if p := w.process(victim); p != nil && p.diedAt.CompareAndSwap(nil, new(time.Now())) {
 		w.note("CRASH of %s at %s", victim, what)
 		w.crashes <- p
 	}
+	return victim
 }
 
 // runFor lets time pass. A process that has died is restarted from a copy of
@@ -230,6 +237,7 @@ func (w *world) runFor(d time.Duration) {
 		case <-end:
 			return
 		case p := <-w.crashes:
+			time.Sleep(time.Nanosecond) // see isDead
 			synctest.Wait()
 			dir := w.t.TempDir()
 			testkit.Must(w.t, os.CopyFS(dir, os.DirFS(p.dir)))
@@ -255,7 +263,7 @@ type wiring struct {
 }
 
 func (l wiring) Read(ctx context.Context, device string, points []string) ([]sdk.Sample, error) {
-	if l.process.dead.Load() {
+	if l.process.isDead() {
 		return nil, errors.New("the process is dead")
 	}
 	samples, err := l.Driver.Read(ctx, device, points)
@@ -274,8 +282,7 @@ func (l wiring) Write(ctx context.Context, device, point string, value contracts
 	if time.Sleep(upTo(dice, 5*time.Millisecond)); faulty && dice.IntN(8) == 0 {
 		time.Sleep(upTo(dice, 3*time.Second)) // waiting for the connection
 	}
-	w.step("before " + what)
-	if l.process.dead.Load() {
+	if w.step("before "+what) == l.process.name || l.process.isDead() {
 		return sdk.NotWritten(errors.New("the process is dead"))
 	}
 	if err := ctx.Err(); err != nil {
@@ -301,7 +308,7 @@ func (l wiring) Write(ctx context.Context, device, point string, value contracts
 
 // intercept is the hostile broker.
 func (w *world) intercept(m membus.Message) {
-	if p := w.process(m.From); p != nil && p.dead.Load() && !strings.Contains(string(m.Payload), `"online":false`) {
+	if p := w.process(m.From); p != nil && p.isDead() && !strings.Contains(string(m.Payload), `"online":false`) {
 		return
 	}
 	label := w.label(m)
@@ -309,8 +316,7 @@ func (w *world) intercept(m membus.Message) {
 		w.broker.Deliver(m)
 		return
 	}
-	w.step("sending " + label)
-	if p := w.process(m.From); p != nil && p.dead.Load() {
+	if w.step("sending "+label) == m.From {
 		return
 	}
 	dice := w.dice(label)
@@ -318,7 +324,7 @@ func (w *world) intercept(m membus.Message) {
 		w.after(upTo(dice, within), func() {
 			w.note("%s %s", fate, label)
 			if fate != "altered" {
-				w.observeDelivery(label)
+				w.observeDelivery(m, label)
 			}
 			w.broker.Deliver(m)
 			w.step("receiving " + label)
