@@ -160,6 +160,12 @@ func TestAnEndlessReplyIsCutOff(t *testing.T) {
 	})
 }
 
+func TestATasmotaThatHangsUpGetsTheLikelyCause(t *testing.T) {
+	t.Parallel()
+	host := handled(t, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
+	newRig(t, entry(esp32sim.Tasmota, host)).expectUnreachable("relay", "SetOption128")
+}
+
 func TestAnOldESPHomeTakesObjectIDs(t *testing.T) {
 	t.Parallel()
 	sim := simulate(t, esp32sim.Options{Firmware: esp32sim.ESPHome, Version: "2025.6.0"})

@@ -145,15 +145,15 @@ func (r rig) expectUnreachable(points string, parts ...string) {
 	contains(r.t, r.show("m", points), append(parts, "error: ")...)
 }
 
-// await reads until it gets want, and allows nothing but errors until then.
-func (r rig) await(device, points, want string) {
+// await reads the first probe until it gets want, and allows nothing but errors until then.
+func (r rig) await(device, want string) {
 	r.t.Helper()
 	testkit.Eventually(r.t, func() error {
-		got := r.show(device, points)
+		got := r.show(device, "cable0_p1")
 		if got == want {
 			return nil
 		} else if !strings.HasPrefix(got, "error: ") {
-			r.t.Fatalf("%s read as %q on the way to %q", points, got, want)
+			r.t.Fatalf("%s read as %q on the way to %q", device, got, want)
 		}
 		return errors.New(got)
 	})

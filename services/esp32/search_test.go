@@ -90,7 +90,7 @@ func TestAModuleThatMovesIsFoundAgainAndItsSuccessorIsNeverTakenForIt(t *testing
 
 		var asked *atomic.Int32
 		r.resolver.Responder, asked = responder(t, "bench.local", sim)
-		r.searching().await("m", "cable0_p1", "21")
+		r.searching().await("m", "21")
 		contains(t, r.described().Address, "now at "+n.ip(200))
 		testkit.Must(t, r.write(true))
 		expectWrites(t, sim, true)
@@ -120,14 +120,14 @@ func TestTwoModulesThatTradeAddressesAreBothFound(t *testing.T) {
 	n, f := newNetwork(t), esp32sim.SiloScan
 	a, b := n.module(f, "bench", 10, 21), n.module(f, "second", 11, 31)
 	r := newRig(t, entry(f, n.at(10)), strings.Replace(entry(f, n.at(11)), "bench", "second", 1)).searching()
-	r.await("m", "cable0_p1", "21")
-	r.await("m2", "cable0_p1", "31")
+	r.await("m", "21")
+	r.await("m2", "31")
 	testkit.Must(t, a.Close())
 	testkit.Must(t, b.Move(n.at(10)))
 	testkit.Must(t, a.Move(n.at(11)))
 	contains(t, r.show("m2", "cable0_p1"), `"bench", not "second"`)
-	r.await("m", "cable0_p1", "21")
-	r.await("m2", "cable0_p1", "31")
+	r.await("m", "21")
+	r.await("m2", "31")
 }
 
 func TestANameIsTriedBeforeAnySweep(t *testing.T) {
@@ -143,7 +143,7 @@ func TestANameIsTriedBeforeAnySweep(t *testing.T) {
 		t.Error("the name is resolved for each read")
 	}
 	testkit.Must(t, sim.Move(n.at(20)))
-	r.searching().await("m", "cable0_p1", "21")
+	r.searching().await("m", "21")
 	if bystander.Requests("") > 0 {
 		t.Error("the subnet was swept")
 	}
@@ -155,7 +155,7 @@ func TestANameThatLeadsToAnotherModuleIsNotBelieved(t *testing.T) {
 	n.module(f, "bench", 10, 21)
 	r := newRig(t, entry(f, fmt.Sprint("bench.local:", n.port)))
 	r.resolver.Responder, _ = responder(t, "bench.local", n.module(f, "other", 12, 66))
-	r.searching().await("m", "cable0_p1", "21")
+	r.searching().await("m", "21")
 }
 
 func TestANameThatNobodyAnswersIsUnreachableUnlessASubnetIsGiven(t *testing.T) {
@@ -166,7 +166,7 @@ func TestANameThatNobodyAnswersIsUnreachableUnlessASubnetIsGiven(t *testing.T) {
 	r := newRig(t, keys)
 	r.resolver.Responder, _ = responder(t, "unrelated.local", sim)
 	r.expectUnreachable("cable0_p1", "mDNS gave no address for bench.local")
-	r.searching().await("m", "cable0_p1", "21")
+	r.searching().await("m", "21")
 }
 
 func TestWithoutAnIDOrWithSweepOffNothingIsSwept(t *testing.T) {
@@ -197,7 +197,7 @@ func TestASweepTakesNeitherOfTwoModulesWithOneID(t *testing.T) {
 	r := newRig(t, entry(f, n.at(10))).searching()
 	r.awaitError(fmt.Sprintf("%s and %s both give its id", n.ip(20), n.ip(30)))
 	testkit.Must(t, twin.Close())
-	r.await("m", "cable0_p1", "21")
+	r.await("m", "21")
 }
 
 func TestASweepTellsNobodyThePassword(t *testing.T) {
@@ -220,7 +220,7 @@ func TestASweepTellsNobodyThePassword(t *testing.T) {
 		newRig(t, entry(f, n.at(10), "password: pw")).searching().awaitError("only with the password")
 	}
 	simulate(t, esp32sim.Options{Firmware: esp32sim.Shelly, Password: "pw", Address: n.at(20)})
-	newRig(t, entry(esp32sim.Shelly, n.at(10), "password: pw")).searching().await("m", "cable0_p1", "21")
+	newRig(t, entry(esp32sim.Shelly, n.at(10), "password: pw")).searching().await("m", "21")
 	if heard.Load() == 0 {
 		t.Error("the sweep did not reach the stranger")
 	}

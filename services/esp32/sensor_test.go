@@ -175,6 +175,7 @@ func TestANewProbeHidesNoOtherThatIsMissing(t *testing.T) {
 	}
 }
 
+//nolint:misspell // the firmware's keys are Spanish
 func TestASiloScanProbeCountsOnlyIfValidAndANumber(t *testing.T) {
 	t.Parallel()
 	for reply, want := range map[string]string{

@@ -28,9 +28,10 @@ var siloScan firmware.SiloScan
 
 func probeName(cable, slot int) string { return fmt.Sprintf("cable%d_p%d", cable, slot+1) }
 
-func parseProbeName(name string) (cable, slot int, ok bool) {
-	_, err := fmt.Sscanf(name, "cable%d_p%d", &cable, &slot)
-	return cable, slot - 1, err == nil && slot > 0 && name == probeName(cable, slot-1)
+func cableOf(name string) (cable int, isProbe bool) {
+	var number int
+	_, err := fmt.Sscanf(name, "cable%d_p%d", &cable, &number)
+	return cable, err == nil && number > 0 && name == probeName(cable, number-1)
 }
 
 func (p *profile) loadSiloScan(f *findings) {
@@ -50,7 +51,7 @@ func (p *profile) loadSiloScan(f *findings) {
 	}
 	for i, name := range p.keys.RetiredProbes {
 		p.keys.RetiredProbes[i] = strings.ToLower(name)
-		cable, _, ok := parseProbeName(p.keys.RetiredProbes[i])
+		cable, ok := cableOf(p.keys.RetiredProbes[i])
 		f.refuse(!ok || !slices.Contains(p.keys.Cables, cable), "retired_probes", "%.40q is not a probe of one of the cables, such as cable0_p3", name)
 	}
 }
@@ -113,7 +114,7 @@ func (m *module) readSiloScan(ctx context.Context, names []string) ([]firmware.S
 	for i, name := range names {
 		if _, read := found[name]; !read {
 			err := m.visit(ctx, began, func(c *firmware.Client) error {
-				if cable, _, isProbe := parseProbeName(name); isProbe {
+				if cable, isProbe := cableOf(name); isProbe {
 					return m.readCable(ctx, c, cable, found)
 				}
 				return m.readRelay(ctx, c, found)

@@ -11,6 +11,8 @@ import (
 )
 
 // grain reads every probe of the demo's silos. A faulty one is nil.
+//
+//nolint:misspell // the firmware's keys are Spanish
 func grain(t *testing.T, seed uint64) (temperatures [silos][]*float64) {
 	modules, err := startModules("", seed)
 	testkit.Must(t, err)

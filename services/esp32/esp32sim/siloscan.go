@@ -38,7 +38,7 @@ func (m *Module) siloScanCable(w http.ResponseWriter, r *http.Request) {
 			sensors = append(sensors, sensor)
 		}
 	}
-	respond(w, http.StatusOK, object{"present": len(sensors) > 0, "sensores": sensors})
+	respond(w, http.StatusOK, object{"present": len(sensors) > 0, "sensores": sensors}) //nolint:misspell // the firmware's keys are Spanish
 }
 
 func (m *Module) siloScanRelay(w http.ResponseWriter, r *http.Request) {

@@ -54,7 +54,7 @@ type Probe struct {
 func (SiloScan) Cable(ctx context.Context, c *Client, cable int) ([]Probe, error) {
 	reply, err := get[struct {
 		Present *bool    `json:"present"`
-		Sensors []object `json:"sensores"`
+		Sensors []object `json:"sensores"` //nolint:misspell // the firmware's keys are Spanish
 	}](ctx, c, fmt.Sprint("/api/probe?i=", cable))
 	switch {
 	case err != nil:

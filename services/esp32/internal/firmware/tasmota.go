@@ -132,9 +132,10 @@ func power(reply object, source Source) Sample {
 
 func tasmotaSensor(sensors object, source Source) Sample {
 	key, _, _ := strings.Cut(source.Name, ".")
-	if source.Kind == Input {
+	switch source.Kind {
+	case Input:
 		key = "Switch" + key
-	} else if source.Kind == Temperature {
+	case Temperature:
 		for listed := range sensors {
 			if strings.EqualFold(field[string](field[object](sensors, listed), "Id"), source.Name) {
 				key = listed
