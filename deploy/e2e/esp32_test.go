@@ -92,6 +92,17 @@ func TestESP32RelaySwitchesOnlyWhenEveryGateIsOpen(t *testing.T) {
 	expectOrders(t, module, true)
 }
 
+func TestESP32TimedRunEndsAfterACrash(t *testing.T) {
+	t.Parallel()
+	p, module := newFanPlant(t, esp32sim.SiloScan)
+	up, _ := p.up("--allow-writes")
+	p.switchFan(true, "--for", "1h").outcome(contracts.StatusApplied)
+	up.kill()
+	expectOrders(t, module, true)
+	p.up("--allow-writes")
+	testkit.Until(t, "the fan is off", func() bool { return !module.Output() })
+}
+
 func TestESP32MismatchNamesTheHalfThatFailed(t *testing.T) {
 	t.Parallel()
 	for firmware := range fanKeys {
