@@ -92,8 +92,9 @@ func (p *plant) useChangingDevices(read *atomic.Int64) (addresses []string) {
 	return addresses
 }
 
-// pollingCost is what a process used. Its CPU is a share of one core, and its peak includes starting.
-type pollingCost struct{ cpuPercent, readRate, residentMiB, peakMiB float64 }
+// pollingCost is what a process used. Its CPU is a share of one core, its
+// private memory leaves out the program's own file, and its peak includes starting.
+type pollingCost struct{ cpuPercent, readRate, residentMiB, privateMiB, peakMiB float64 }
 
 func watchPoller(b *testing.B, poller *process, read *atomic.Int64, wait func()) (cost pollingCost) {
 	proc := func(file string) string { return readFile(b, "/proc", strconv.Itoa(poller.cmd.Process.Pid), file) }
@@ -117,12 +118,13 @@ func watchPoller(b *testing.B, poller *process, read *atomic.Int64, wait func())
 	began, ticksBefore, readBefore := time.Now(), ticks(), read.Load()
 	wait()
 	took := time.Since(began).Seconds()
-	return pollingCost{(ticks() - ticksBefore) / took, float64(read.Load()-readBefore) / took, mebibytes("VmRSS"), mebibytes("VmHWM")}
+	return pollingCost{(ticks() - ticksBefore) / took, float64(read.Load()-readBefore) / took, mebibytes("VmRSS"), mebibytes("RssAnon"), mebibytes("VmHWM")}
 }
 
 func (c pollingCost) report(b *testing.B, prefix string) {
 	b.ReportMetric(c.cpuPercent, prefix+"cpu-%")
 	b.ReportMetric(c.readRate, prefix+"read/s")
 	b.ReportMetric(c.residentMiB, prefix+"MiB")
+	b.ReportMetric(c.privateMiB, prefix+"private-MiB")
 	b.ReportMetric(c.peakMiB, prefix+"peak-MiB")
 }

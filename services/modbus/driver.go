@@ -34,6 +34,8 @@ type driver struct {
 	devices []*device
 	byName  map[string]*device
 	links   map[string]*wire.Link
+	// scanTime is when a scan returns what it has, well before its caller gives up.
+	scanTime time.Duration
 }
 
 // device is a profile with its connection.
@@ -48,7 +50,7 @@ type device struct {
 }
 
 func newDriver(profiles []*profile) *driver {
-	d := &driver{byName: map[string]*device{}, links: map[string]*wire.Link{}}
+	d := &driver{byName: map[string]*device{}, links: map[string]*wire.Link{}, scanTime: 10 * time.Second}
 	for _, p := range profiles {
 		line := lineOf(p.endpoint)
 		if d.links[line] == nil {

@@ -103,15 +103,11 @@ func poll(t testing.TB, d *driver, device string, names ...string) string {
 	return strings.Join(shown, " ")
 }
 
-// counting is what poll gives for adjacent, with the faults put in by address.
-func counting(from, count int, faults map[int]string) string {
+// counting is what poll gives for adjacent from address 0.
+func counting(count int) string {
 	var shown []string
-	for address := from; address < from+count; address++ {
-		if fault, ok := faults[address]; ok {
-			shown = append(shown, fault)
-		} else {
-			shown = append(shown, fmt.Sprint(address))
-		}
+	for address := range count {
+		shown = append(shown, fmt.Sprint(address))
 	}
 	return strings.Join(shown, " ")
 }

@@ -63,7 +63,7 @@ func TestKepwaresExportImports(t *testing.T) {
 
 	d, unit := serveImport(t, file, importer.Options{Addressing: "modicon"}, 20)
 	adjacent(unit, 0, 20)
-	equal(t, "all", poll(t, d, "d"), counting(0, 20, nil))
+	equal(t, "all", poll(t, d, "d"), counting(20))
 	equal(t, "by name", poll(t, d, "d", "Tag1", "Tag10", "Tag2"), "0 9 1")
 }
 

@@ -94,7 +94,7 @@ func exerciseLibmodbus(t *testing.T, at string) *driver {
       fc5: {address: 3, function_code: 1, access: read_write}, fc15: {address: 4, function_code: 1, access: read_write, write_function_code: 15},
       fc6: {address: 150, data_type: int16, scale: 0.1, access: read_write}, fc16: {address: 151, data_type: float32, byte_order: CDAB, access: read_write},
       bit: {address: 160, bit: 0, access: read_write}, fc22: {address: 160, bit: 1, access: read_write, write_function_code: 22}, word: {address: 160}`)
-	equal(t, "every point", poll(t, d, "d"), counting(0, 125, nil)+" 1199 device_refused true false true false false 15 1.3959207e-38 false false 160")
+	equal(t, "every point", poll(t, d, "d"), counting(125)+" 1199 device_refused true false true false false 15 1.3959207e-38 false false 160")
 	for point, json := range map[string]string{"fc5": "true", "fc15": "true", "fc6": "-5.1", "fc16": "230.1", "bit": "true", "fc22": "true"} {
 		testkit.Must(t, write(t, d, point, json))
 		equal(t, point, poll(t, d, "d", point), json)

@@ -60,6 +60,10 @@ func (p *profile) loadPoint(node config.Node, notation codec.Notation, order cod
 	if err := config.Decode(node, &keys); err != nil {
 		return nil, contracts.Point{}, err
 	}
+	// A number in quotes is still that number. What is not one is refused with the encoding.
+	for _, v := range []*contracts.Value{&keys.Scale, &keys.Offset} {
+		*v, _ = contracts.Coerce(contracts.TypeNumber, *v)
+	}
 	c, pt := &checker{node: node}, &point{name: node.Key()}
 	if pt.name == "" || len(pt.name) > maxPointName || strings.ContainsFunc(pt.name, func(r rune) bool { return r == '/' || !unicode.IsGraphic(r) }) {
 		return nil, contracts.Point{}, node.Errorf("a register's name is 1 to %d bytes of printable text without a slash", maxPointName)
@@ -80,12 +84,17 @@ func (p *profile) loadPoint(node config.Node, notation codec.Notation, order cod
 	if function := keys.writeFunction(c, pt, names); !p.readOnly {
 		pt.writeFunction = function
 	}
+	var whyReadOnly string
+	if p.readOnly {
+		whyReadOnly = "its device is configured as read_only"
+	}
 	if keys.Deadband < 0 {
 		c.fail("deadband", "a deadband is not negative")
 	}
 	return pt, contracts.Point{
 		Name: pt.name, DataType: pt.codec.Type, Unit: keys.Unit, Description: keys.Description,
-		Labels: pt.codec.Labels(), Writable: pt.writeFunction != 0, Poll: c.poll(keys.Poll), Deadband: keys.Deadband,
+		Labels: pt.codec.Labels(), Writable: pt.writeFunction != 0, WhyReadOnly: whyReadOnly,
+		Poll: c.poll(keys.Poll), Deadband: keys.Deadband,
 		NoReadBack: !keys.Verify, Feedback: keys.Feedback, Settle: contracts.Millis(keys.Settle), Details: keys.details(pt),
 	}, c.err()
 }

@@ -14,7 +14,7 @@ import (
 func TestEveryKeyReachesTheDescription(t *testing.T) {
 	devices, err := Check(parsePlant(t, plantYAML(`d: {host: PLC.example, slave_id: 7, addressing: Modicon, byte_order: little, poll: 2s, timeout: 1s,
       min_interval: 500ms, pause: 5ms, publish: on_change, description: Dryer, registers: {
-      level: {address: 30001, data_type: FLOAT32, scale: 0.5, offset: -1, unit: cm, poll: 5s, deadband: 0.2},
+      level: {address: 30001, data_type: FLOAT32, scale: "0.5", offset: -1, unit: cm, poll: 5s, deadband: 0.2},
       mode: {address: 40003, enum: {2: auto, 0: "off"}, access: read_write, feedback: state, settle: 3s},
       state: {address: 30003, enum: {2: auto, 0: "off"}},
       reset: {address: 40004, bit: 3, access: read_write, verify: false}}}`)))

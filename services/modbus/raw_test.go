@@ -83,6 +83,17 @@ func TestAScanStepsOverHolesAndIsBounded(t *testing.T) {
 	equal(t, "a device that has gone", answer(d.scan(t.Context(), "d", scanArgs{})), "device_unreachable")
 }
 
+func TestASlowScanSaysWhereToGoOn(t *testing.T) {
+	d, server := virtualPLC(t, ", max_registers: 10", "")
+	d.scanTime = 10 * time.Millisecond
+	server.Unit(1).SetFaults(modbussim.Faults{Delay: 2 * d.scanTime})
+	result, err := d.scan(t.Context(), "d", scanArgs{})
+	testkit.Must(t, err)
+	if result.NextStart == nil || *result.NextStart != len(result.Found) || len(result.Found) > 10 {
+		t.Errorf("got %s", answer(result, nil))
+	}
+}
+
 func TestDeviceInfo(t *testing.T) {
 	t.Parallel()
 	d, server := virtualPLC(t, ", "+shortTimeout, "")

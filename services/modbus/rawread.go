@@ -10,11 +10,7 @@ import (
 	"github.com/plantbus/plantbus/services/modbus/internal/wire"
 )
 
-const (
-	maxScan = 2000
-	// scanTime is when a scan returns what it has, well before its caller gives up.
-	scanTime = 10 * time.Second
-)
+const maxScan = 2000
 
 type readArgs struct {
 	where
@@ -120,7 +116,7 @@ func (d *driver) scan(ctx context.Context, name string, args scanArgs) (scanResu
 	if result.End <= result.Start || result.End-result.Start > maxScan {
 		return result, contracts.Errorf(contracts.CodeInvalidArguments, "end must be 1 to %d above start, and they are %d and %d", maxScan, result.End, result.Start)
 	}
-	stop := time.Now().Add(scanTime)
+	stop := time.Now().Add(d.scanTime)
 	for at, size := result.Start, dev.maxRegisters; at < result.End; {
 		if time.Now().After(stop) {
 			result.NextStart = &at

@@ -44,7 +44,7 @@ func TestASizeCapIsLearnedExactly(t *testing.T) {
 	server := listen(t, modbussim.Options{})
 	server.Unit(1).SetFaults(modbussim.Faults{MaxCount: 61})
 	d := oneDevice(t, keysFor(server), adjacent(server.Unit(1), 0, 171))
-	equal(t, "first poll", poll(t, d, "d"), counting(0, 171, nil))
+	equal(t, "first poll", poll(t, d, "d"), counting(171))
 	equal(t, "later requests", requestsDuring(server, func() { poll(t, d, "d") }), "0×61 61×61 122×49")
 }
 
@@ -65,7 +65,7 @@ func TestASizeCapCountsGapsAndSplitsNoValue(t *testing.T) {
 func TestLearningFindsEveryValueThatExists(t *testing.T) {
 	server := listen(t, modbussim.Options{})
 	unit := server.Unit(1)
-	rapid.Check(t, func(r *rapid.T) {
+	testkit.Property(t, func(r *rapid.T) {
 		adjacent(unit, 0, 64)
 		limit := rapid.IntRange(2, 40).Draw(r, "cap")
 		unit.SetFaults(modbussim.Faults{MaxCount: limit})
@@ -125,7 +125,7 @@ func TestRefusedPointsCostLittleAndComeBack(t *testing.T) {
 	equal(t, "the next in turn", requestsDuring(server, func() { poll(t, d, "d") }), "4×1 5×1 6×1 7×1")
 
 	server.Unit(1).SetFaults(modbussim.Faults{})
-	equal(t, "once it has started", poll(t, d, "d"), counting(0, 50, nil))
+	equal(t, "once it has started", poll(t, d, "d"), counting(50))
 	equal(t, "merged again", requestsDuring(server, func() { poll(t, d, "d") }), "0×50")
 }
 
@@ -232,7 +232,7 @@ func TestADeadUnitCostsOneRequestAndComesBack(t *testing.T) {
 			equal(t, "its neighbours", poll(t, d, "u1")+" "+poll(t, d, "u3"), "11 33")
 		}
 		dead.SetFaults(modbussim.Faults{})
-		equal(t, "once it is back", poll(t, d, "u2"), counting(0, 300, nil))
+		equal(t, "once it is back", poll(t, d, "u2"), counting(300))
 	})
 }
 

@@ -3,6 +3,7 @@ package modbussim
 import (
 	"bufio"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -82,7 +83,7 @@ func TestMalformedRequestsGetTheirExceptions(t *testing.T) {
 func TestASingleConnectionDeviceTurnsASecondAway(t *testing.T) {
 	server := start(t, Options{SingleConnection: true})
 	ask(t, dial(t, server), "03 0000 0001")
-	if _, err := dial(t, server).Read(make([]byte, 1)); err != io.EOF || server.MostConnections() != 2 {
+	if _, err := dial(t, server).Read(make([]byte, 1)); !errors.Is(err, io.EOF) || server.MostConnections() != 2 {
 		t.Errorf("the second client got %v, and %d were counted", err, server.MostConnections())
 	}
 }

@@ -139,10 +139,12 @@ func eachNumberType(t *testing.T, property func(r *rapid.T, c Codec, factor, off
 	t.Parallel()
 	for _, dataType := range Types[1 : len(Types)-1] {
 		for _, order := range Orders {
-			t.Run(fmt.Sprint(dataType, " ", order), rapid.MakeCheck(func(r *rapid.T) {
-				c, factor, offset := drawNumber(r, dataType, order)
-				property(r, c, factor, offset)
-			}))
+			t.Run(fmt.Sprint(dataType, " ", order), func(t *testing.T) {
+				testkit.Property(t, func(r *rapid.T) {
+					c, factor, offset := drawNumber(r, dataType, order)
+					property(r, c, factor, offset)
+				})
+			})
 		}
 	}
 }
@@ -196,7 +198,7 @@ func TestRoundingGoesToTheNearestStepAndStaysThere(t *testing.T) {
 }
 
 func TestTextsAndBitsRoundTrip(t *testing.T) {
-	rapid.Check(t, func(r *rapid.T) {
+	testkit.Property(t, func(r *rapid.T) {
 		order := rapid.SampledFrom(Orders).Draw(r, "order")
 		for c, value := range map[*Codec]contracts.Value{
 			{Type: "string", Order: order, Length: 8}:                                    contracts.Text(rapid.StringMatching(`([ -~äß]{0,7}[!-~])?`).Draw(r, "text")),

@@ -181,6 +181,7 @@ type cellAddress struct {
 var (
 	thousands      = regexp.MustCompile(`\b([1-9]\d{0,2})[.,](\d{3})\b`)
 	addressPattern = regexp.MustCompile(`^(0x[\da-f]{1,4}|[\da-f]{1,5}h|[134]x\d{4,5}|\d{1,6})(?:[.,:](\d{1,2})|(?:-|~|\.{2,3}|to)(0x[\da-f]{1,4}|[\da-f]{1,5}h|\d{1,6}))?$`)
+	scientific     = regexp.MustCompile(`^(\d)[.,]?(\d*)e\+0?([0-5])$`)
 	hexRuns        = regexp.MustCompile(`(?:0x)?([\da-f]+)h?`)
 )
 
@@ -190,6 +191,12 @@ func parseAddress(cell string, hex bool) (a cellAddress, ok bool) {
 		digits, bit, hasBit := strings.Cut(sheet.Plain(cell), ".")
 		if text = hexRuns.ReplaceAllString(digits, "0x$1"); hasBit {
 			text += "." + bit
+		}
+	}
+	// A spreadsheet's 1.001E+03 is an address, and its 4.00E+04 has lost digits.
+	if m := scientific.FindStringSubmatch(sheet.Plain(cell)); !hex && m != nil {
+		if places, _ := strconv.Atoi(m[3]); len(m[2]) >= places && strings.Trim(m[2][places:], "0") == "" {
+			text = m[1] + m[2][:places]
 		}
 	}
 	match := addressPattern.FindStringSubmatch(text)

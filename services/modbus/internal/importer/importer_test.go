@@ -100,6 +100,7 @@ func TestRows(t *testing.T) {
 	}{
 		{"Name,Address\na,30002\nb,40001.3", Options{Addressing: "Modicon"}, "b: {address: 40001, function_code: 3, data_type: bool, bit: 3}\n      a: {address: 30002, function_code: 4, data_type: uint16}"},
 		{"Name,Address (hex),Type\na,001A,u16\nb,10,u16", Options{FunctionCode: 4}, "b: {address: 0x10, function_code: 4"},
+		{"Name,Address\na,1.0010E+03", Options{}, "address: 1001,"},
 		{"Name,Address,Type\na,1Ah,u16", Options{}, "address: 0x1A"},
 		{"Name,Address,Type\na,100-101,unsigned", Options{}, "data_type: uint32"},
 		{"Name,Address,Type,Bytes\na,1,int,4\nb,3,string,16", Options{}, "int32}\n      b: {address: 3, function_code: 3, data_type: string, length: 8}"},
@@ -124,7 +125,8 @@ func TestRows(t *testing.T) {
 
 func TestEachSkippedRowIsListedWithItsReason(t *testing.T) {
 	rows := [][2]string{
-		{"a;;3;u16", "it has no address"}, {"a;TBD;3;u16", `"TBD" is not an address`}, {";1;3;u16", "it has no name"},
+		{"a;;3;u16", "it has no address"}, {"a;4,00E+04;3;u16", `"4,00E+04" is not an address`},
+		{"a;TBD;3;u16", `"TBD" is not an address`}, {";1;3;u16", "it has no name"},
 		{"Reserved 2;1;3;u16", "it is marked as not in use"}, {"good;0;3;u16", "it repeats an earlier row"},
 		{"a;1;3;BCD", `the type "BCD" is not known`}, {"a;1;3;", "it has no type"}, {"a;1;3;string", "a string needs its length"},
 		{"a;1;23;u16", `"23" names no table`}, {"a;1;;u16", "it names no table"}, {"a;1;1;u16", "a coil is a single bit"},

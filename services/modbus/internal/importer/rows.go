@@ -92,7 +92,7 @@ func (rr *rowReader) survey() {
 	if rr.has(fieldLength) && strings.HasSuffix(headerKey(rr.Header.Cells[rr.columns[fieldLength]]), "bytes") {
 		rr.perRegister = 2
 	}
-	rr.section = headingTable(rr.Table.Sheet)
+	rr.section = headingTable(rr.Sheet)
 	for _, title := range rr.Titles {
 		rr.section = cmp.Or(headingTable(strings.Join(title.Filled(), " ")), rr.section)
 	}
@@ -147,7 +147,7 @@ func (rr *rowReader) read(r sheet.Row) (register, error) {
 		return reg, fmt.Errorf("%.40q is not an address", cell)
 	case slices.Contains(r.Merged, rr.column(fieldName)):
 		return reg, errors.New("its name is merged with the row above, which it continues")
-	case rr.Table.Sheet == "" && len(r.Cells) > len(rr.Header.Cells):
+	case rr.Sheet == "" && len(r.Cells) > len(rr.Header.Cells):
 		return reg, errors.New("it has more cells than the header, so a separator stands in a value without quotes")
 	}
 	for _, step := range []func(sheet.Row, cellAddress, *register) error{rr.readPlace, rr.readType, rr.readBit, rr.readScale} {

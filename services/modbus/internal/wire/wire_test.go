@@ -106,7 +106,7 @@ func TestAnRTUReplyIsFoundAmongNoiseOnceItIsWhole(t *testing.T) {
 
 // Whatever is accepted is then indexed without another look.
 func TestAnyReplyIsRefusedOrHasTheSizeThatWasAskedFor(t *testing.T) {
-	rapid.Check(t, func(r *rapid.T) {
+	testkit.Property(t, func(r *rapid.T) {
 		asked := Unit{ID: 1}.readRequest(Range{HoldingRegisters, 0, 1})
 		pdu := append([]byte{rapid.SampledFrom([]byte{3, 0x83, 4}).Draw(r, "function")}, rapid.SliceOfN(rapid.ByteMax(4), 0, 6).Draw(r, "rest")...)
 		answer := request{Unit: asked.Unit, pdu: pdu}
