@@ -46,6 +46,10 @@ func (Request) PayloadType() string { return payloadType("request") }
 type Prepare struct {
 	Request Envelope `json:"request"`
 	Nonce   string   `json:"nonce"`
+	// Feedback and Settle are those of the motor that the point commands. They
+	// apply where the point has none of its own.
+	Feedback string `json:"feedback,omitzero"`
+	Settle   Millis `json:"settle_ms,omitzero"`
 }
 
 // Plan is what a service would do for a request. The rules judge the plan,

@@ -17,6 +17,11 @@ const (
 	OrderHold    OrderKind = "hold"    // Target and Reason; answered with the [Hold]
 	OrderRelease OrderKind = "release" // Hold; answered with the [Hold]
 	OrderAccept  OrderKind = "accept"  // Reason; accepts a foreign [Checkpoint], and is answered with it
+
+	// These go through the alarms service, and the policy only journals them.
+	OrderAcknowledge OrderKind = "acknowledge" // Alarm and Target
+	OrderShelve      OrderKind = "shelve"      // Alarm, Target, For and Reason
+	OrderUnshelve    OrderKind = "unshelve"    // Alarm and Target
 )
 
 // Order decides a pending command, or places or lifts a restriction.
@@ -30,7 +35,10 @@ type Order struct {
 	// Target is device/point, a device, or * for the site.
 	Target string `json:"target,omitzero"`
 	// Hold is the id of the hold to release.
-	Hold   string `json:"hold,omitzero"`
+	Hold string `json:"hold,omitzero"`
+	// Alarm is the id of an alarm, and For how long it is shelved.
+	Alarm  string `json:"alarm,omitzero"`
+	For    Millis `json:"for_ms,omitzero"`
 	Reason string `json:"reason,omitzero"`
 }
 

@@ -33,6 +33,7 @@ const (
 	OpPoints  = "points"  // [PointsQuery]; [PointsPage]
 	OpRead    = "read"    // [ReadQuery]; [ReadPage]
 	OpCall    = "call"    // [Call]; what the announced query returns
+	OpAlarms  = "alarms"  // nothing; the list of each [Alarm] that is active. The policy answers it too
 	OpLocate  = "locate"  // [Call] without a device; the [DeviceQuery] that its arguments mean
 )
 
@@ -56,6 +57,8 @@ type DeviceStatus struct {
 	LastGoodAt  time.Time `json:"last_good_at,omitzero"`
 	LastError   string    `json:"last_error,omitzero"`
 	LastErrorAt time.Time `json:"last_error_at,omitzero"`
+	// Faults has the code of the first polled points that have no value, on a device that is online.
+	Faults map[string]string `json:"faults,omitempty"`
 	// Overruns counts the polls that were skipped because a read was still running.
 	Overruns int `json:"overruns,omitzero"`
 	// LastGood holds the latest good readings of the first points, each with its own time.
@@ -91,8 +94,11 @@ type ReadQuery struct {
 	// MaxAge defaults to each point's poll interval. Zero asks for a read that
 	// begins after the query arrives.
 	MaxAge *Millis `json:"max_age_ms,omitzero"`
-	Offset int     `json:"offset,omitzero"`
-	Limit  int     `json:"limit,omitzero"`
+	// Passive is for a service that asks again and again. A polled point is then
+	// answered from its last poll, until that is stale, and so costs the device nothing.
+	Passive bool `json:"passive,omitzero"`
+	Offset  int  `json:"offset,omitzero"`
+	Limit   int  `json:"limit,omitzero"`
 }
 
 // ReadPage answers a [ReadQuery], in the order asked.
@@ -118,6 +124,9 @@ type Reading struct {
 	Age  Millis    `json:"age_ms"`
 	// Sources are the device/points that a derived value was computed from.
 	Sources []string `json:"sources,omitzero"`
+	// Missing are those of them that had no value, and were left out. Such a
+	// reading can be shown, and is no evidence.
+	Missing []string `json:"missing,omitzero"`
 }
 
 // Call invokes an announced operation.

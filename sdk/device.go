@@ -44,11 +44,12 @@ type entry struct {
 
 // waiter wants points from a read that begins after it came, or that is young enough.
 type waiter struct {
-	points []*point
-	after  uint64
-	came   time.Time
-	maxAge *contracts.Millis
-	done   chan []Sample
+	points  []*point
+	after   uint64
+	came    time.Time
+	maxAge  *contracts.Millis
+	passive bool
+	done    chan []Sample
 }
 
 func newDevice(s *service, spec contracts.Device) *device {
@@ -63,9 +64,9 @@ func newDevice(s *service, spec contracts.Device) *device {
 }
 
 // read returns the points from the cache where that is young enough, and
-// otherwise waits for the device. maxAge is as in [contracts.ReadQuery].
-func (d *device) read(ctx context.Context, points []*point, maxAge *contracts.Millis) ([]Sample, error) {
-	w := &waiter{points: points, came: time.Now(), maxAge: maxAge, done: make(chan []Sample, 1)}
+// otherwise waits for the device. The query says how young that is.
+func (d *device) read(ctx context.Context, points []*point, query contracts.ReadQuery) ([]Sample, error) {
+	w := &waiter{points: points, came: time.Now(), maxAge: query.MaxAge, passive: query.Passive, done: make(chan []Sample, 1)}
 	d.mu.Lock()
 	w.after = d.reads
 	if !d.serve(w) {
@@ -117,8 +118,17 @@ func (d *device) satisfies(w *waiter, p *point) bool {
 	maxAge := max(p.poll, p.lane.pace)
 	if w.maxAge != nil {
 		maxAge = w.maxAge.Duration()
+	} else if w.passive && p.poll > 0 && d.status.Online {
+		maxAge = d.staleAfter(p.poll)
+	} else if w.passive && p.poll > 0 && e.Fault != nil {
+		return true // asking must not undo the back-off
 	}
 	return maxAge > 0 && e.read > d.written[p.key] && e.read >= d.lostAt && w.came.Sub(e.Time) <= maxAge
+}
+
+// staleAfter allows for one poll to be skipped, and the next to time out.
+func (d *device) staleAfter(interval time.Duration) time.Duration {
+	return 2*interval + d.Timeout.Duration()
 }
 
 // current returns a point's value if it is known without asking the device.

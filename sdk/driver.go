@@ -80,7 +80,7 @@ type Changer interface {
 // Its polls go to Read, and every other read to Derive.
 type Deriver interface {
 	// Derive answers a query, whose points are named and known, from signed reads
-	// with the same MaxAge. Each reading names its Sources and is as old as the oldest.
+	// with the same MaxAge and Passive. Each reading names its Sources and is as old as the oldest.
 	Derive(ctx context.Context, query contracts.ReadQuery) (contracts.ReadPage, error)
 }
 

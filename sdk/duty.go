@@ -192,7 +192,7 @@ func (ds *duties) bind(ctx context.Context, d *duty) error {
 	}
 	device, err := ds.service.device(d.Device)
 	if err == nil {
-		d.target, err = device.target(ctx, d.Point)
+		d.target, err = device.target(ctx, d.Point, contracts.Prepare{})
 	}
 	if err == nil {
 		_, err = d.target.round(d.Value)
@@ -203,7 +203,7 @@ func (ds *duties) bind(ctx context.Context, d *duty) error {
 // fulfil writes the safe value until it is confirmed. This is the only write
 // that is ever repeated.
 func (ds *duties) fulfil(ctx context.Context, d *duty, due time.Time, cause string) {
-	lateAt := time.Now().Add(min(time.Until(due), 0) + lateAfter + d.target.point.Settle.Duration())
+	lateAt := time.Now().Add(min(time.Until(due), 0) + lateAfter + d.target.settle.Duration())
 	raiseLate := func() {
 		ds.raise(d, alarmLateReturn, fmt.Sprintf("the return to %s was due at %s, and was not confirmed in time", d.Value, due.Format(time.RFC3339)))
 	}

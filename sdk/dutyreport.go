@@ -77,17 +77,21 @@ func (ds *duties) clearAlarm(d *duty) {
 	}
 }
 
-// repeatAlarms is for a new connection: the bus may have been away when they began.
-func (ds *duties) repeatAlarms() {
-	var active []contracts.Alarm
+func (ds *duties) activeAlarms() []contracts.Alarm {
 	ds.mu.Lock()
+	defer ds.mu.Unlock()
+	active := []contracts.Alarm{}
 	for _, d := range ds.list {
 		if d.alarm != nil {
 			active = append(active, *d.alarm)
 		}
 	}
-	ds.mu.Unlock()
-	for _, alarm := range active {
+	return active
+}
+
+// repeatAlarms is for a new connection: the bus may have been away when they began.
+func (ds *duties) repeatAlarms() {
+	for _, alarm := range ds.activeAlarms() {
 		ds.publishAlarm(alarm)
 	}
 }

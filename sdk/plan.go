@@ -38,7 +38,7 @@ func (s *service) prepare(ctx context.Context, payload []byte) (json.RawMessage,
 	t := &ticket{request: contracts.Digest(prepare.Request.Payload)}
 	var plan contracts.Plan
 	if request.Action == contracts.ActionWrite {
-		plan, err = s.planWrite(ctx, request, t)
+		plan, err = s.planWrite(ctx, request, prepare, t)
 	} else {
 		plan, err = s.planAction(ctx, request, t)
 	}
@@ -57,12 +57,12 @@ func (s *service) prepare(ctx context.Context, payload []byte) (json.RawMessage,
 	return encoded, err
 }
 
-func (s *service) planWrite(ctx context.Context, request contracts.Request, t *ticket) (plan contracts.Plan, err error) {
+func (s *service) planWrite(ctx context.Context, request contracts.Request, prepare contracts.Prepare, t *ticket) (plan contracts.Plan, err error) {
 	d, err := s.device(request.Device)
 	if err != nil {
 		return plan, err
 	}
-	if t.target, err = d.target(ctx, request.Point); err != nil {
+	if t.target, err = d.target(ctx, request.Point, prepare); err != nil {
 		return plan, err
 	}
 	if request.For > 0 && s.options.StateDir == "" {
@@ -74,7 +74,7 @@ func (s *service) planWrite(ctx context.Context, request contracts.Request, t *t
 	}
 	return contracts.Plan{
 		Point: p.Name, Unit: p.Unit, DataType: p.DataType, Value: t.value, Before: d.current(p), Confirm: d.Confirm,
-		NoReadBack: p.NoReadBack, Feedback: p.Feedback, Settle: p.Settle,
+		NoReadBack: p.NoReadBack, Feedback: t.feedback, Settle: t.settle,
 		ResultWithin: t.resultWithin(),
 	}, nil
 }

@@ -76,9 +76,6 @@ func (d *device) point(ctx context.Context, name string) (*point, error) {
 
 // newPoint is called with d.mu held.
 func (d *device) newPoint(spec contracts.Point, poll contracts.Millis) *point {
-	if spec.Writable {
-		spec.Settle = cmp.Or(spec.Settle, defaultSettle)
-	}
 	p := &point{Point: spec, key: strings.ToLower(spec.Name), lane: d.laneFor(cmp.Or(spec.MinInterval, d.MinInterval))}
 	if poll > 0 {
 		p.poll = max(poll.Duration(), p.lane.pace, time.Millisecond)

@@ -175,7 +175,7 @@ func (l *lane) readBatch(ctx context.Context, b batch) {
 		log.Warn("a read took longer than the poll interval; such polls are skipped, and counted in the device's status", "device", l.Name, "took", time.Since(b.began))
 	}
 	for _, g := range b.due {
-		l.publish(g)
+		l.publish(g, b.began)
 	}
 }
 

@@ -134,6 +134,29 @@ func TestG8AnUnreachableDeviceHasNoValueAndIsRetriedLessOften(t *testing.T) {
 	})
 }
 
+func TestAPassiveReadCostsTheDeviceNothing(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		driver := memdriver.New(tank(5*second, "level"))
+		r.serve(driver)
+		for _, trouble := range []error{nil, errors.New("timed out")} {
+			driver.SetHooks(taking(time.Second, trouble))
+			time.Sleep(time.Minute)
+			before := driver.Reads()
+			for range 110 {
+				time.Sleep(500 * time.Millisecond)
+				asked := time.Now()
+				_, err := r.viewer.Read(t.Context(), contracts.ReadQuery{Device: "tank", Passive: true})
+				if (err == nil) != (trouble == nil) || time.Since(asked) > 0 {
+					t.Fatalf("got %v after %v", err, time.Since(asked))
+				}
+			}
+			if reads := driver.Reads() - before; reads > 11 || trouble != nil && reads > 5 {
+				t.Errorf("%d reads in 55 s", reads)
+			}
+		}
+	})
+}
+
 func TestG8AValueBesideAFaultIsDropped(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		driver := memdriver.New(tank(second, "open", "empty", "lying", "good"))
@@ -147,7 +170,7 @@ func TestG8AValueBesideAFaultIsDropped(t *testing.T) {
 				t.Errorf("%s reads %+v", point, got)
 			}
 		}
-		if len(published.Values) != 1 || !r.status().Online {
+		if len(published.Values) != 1 || !r.status().Online || len(r.status().Faults) != 3 {
 			t.Errorf("published: %+v", published)
 		}
 	})

@@ -73,14 +73,14 @@ func topicLevel(d time.Duration) string {
 
 // publish sends a group that has just been read. It runs on the lane's
 // goroutine, the only one that changes its samples, and so reads them unlocked.
-func (l *lane) publish(g *group) {
-	at := g.points[0].latest.Time
+func (l *lane) publish(g *group, began time.Time) {
+	at := began
 	for _, p := range g.points {
 		if p.latest.Time.Before(at) {
 			at = p.latest.Time
 		}
 	}
-	staleAfter := 2*max(g.interval, g.pause) + l.Timeout.Duration()
+	staleAfter := began.Sub(at) + l.staleAfter(max(g.interval, g.pause))
 	if l.OnChange {
 		if at.Sub(g.publishedAt) < heartbeat && !g.changed() {
 			return

@@ -16,6 +16,7 @@ const (
 	listPatience      = time.Second
 	unpolledStatusAge = 5 * time.Second
 	mostLastGood      = 50
+	mostFaults        = 200
 )
 
 func (s *service) answer(ctx context.Context, query contracts.Query) (any, error) {
@@ -28,6 +29,8 @@ func (s *service) answer(ctx context.Context, query contracts.Query) (any, error
 		return bus.Handle(ctx, query, s.listPoints)
 	case contracts.OpRead:
 		return bus.Handle(ctx, query, s.readPoints)
+	case contracts.OpAlarms:
+		return s.duties.activeAlarms(), nil
 	case contracts.OpCall:
 		return bus.Handle(ctx, query, s.callQuery)
 	case contracts.OpLocate:
@@ -67,7 +70,7 @@ func (d *device) firstPolled() (points []*point) {
 
 // probe returns a status that is no older than a poll.
 func (d *device) probe(ctx context.Context) contracts.DeviceStatus {
-	_, _ = d.read(ctx, d.firstPolled(), nil) // what happened shows in the status
+	_, _ = d.read(ctx, d.firstPolled(), contracts.ReadQuery{}) // what happened shows in the status
 	status, _ := d.currentStatus(ctx)
 	return status
 }
@@ -76,6 +79,12 @@ func (d *device) currentStatus(ctx context.Context) (status contracts.DeviceStat
 	d.mu.Lock()
 	if status, known = d.status, d.last.read > 0; !known {
 		status.LastError = "no read has finished yet"
+	}
+	status.Faults = map[string]string{}
+	for _, p := range d.table.points {
+		if fault := p.latest.Fault; status.Online && p.poll > 0 && fault != nil && fault.Code != contracts.CodeDeviceUnreachable && len(status.Faults) < mostFaults {
+			status.Faults[p.Name] = fault.Code
+		}
 	}
 	d.mu.Unlock()
 	if finder, ok := d.service.driver.(Finder); ok {
@@ -167,20 +176,20 @@ func (s *service) readPoints(ctx context.Context, query contracts.ReadQuery) (an
 		points = all[from:to]
 	}
 	if deriver, ok := s.driver.(Deriver); ok {
-		asked := contracts.ReadQuery{Device: d.Name, MaxAge: query.MaxAge}
+		asked := contracts.ReadQuery{Device: d.Name, MaxAge: query.MaxAge, Passive: query.Passive}
 		for _, p := range points {
 			asked.Points = append(asked.Points, p.Name)
 		}
 		answer, err = deriver.Derive(ctx, asked)
 	} else {
-		answer, err = d.readPage(ctx, points, query.MaxAge)
+		answer, err = d.readPage(ctx, points, query)
 	}
 	answer.Next = next
 	return answer, err
 }
 
-func (d *device) readPage(ctx context.Context, points []*point, maxAge *contracts.Millis) (answer contracts.ReadPage, err error) {
-	samples, err := d.read(ctx, points, maxAge)
+func (d *device) readPage(ctx context.Context, points []*point, query contracts.ReadQuery) (answer contracts.ReadPage, err error) {
+	samples, err := d.read(ctx, points, query)
 	if err != nil {
 		return answer, err
 	}

@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +21,9 @@ type target struct {
 	device *device
 	point  *point
 	// watched are those of the point and its feedback that show a write.
-	watched []*point
+	watched  []*point
+	feedback string
+	settle   contracts.Millis
 }
 
 // place tells targets apart.
@@ -29,7 +32,7 @@ type place struct {
 	point  string
 }
 
-func (d *device) target(ctx context.Context, name string) (target, error) {
+func (d *device) target(ctx context.Context, name string, motor contracts.Prepare) (target, error) {
 	p, err := d.point(ctx, name)
 	if err != nil {
 		return target{}, err
@@ -37,16 +40,16 @@ func (d *device) target(ctx context.Context, name string) (target, error) {
 	if !p.Writable {
 		return target{}, contracts.Errorf(contracts.CodeNotWritable, "%s/%s is read-only%s", d.Name, p.Name, strings.TrimSuffix(": "+p.WhyReadOnly, ": "))
 	}
-	t := target{device: d, point: p}
+	t := target{device: d, point: p, settle: cmp.Or(p.Settle, motor.Settle, defaultSettle)}
 	if !p.NoReadBack {
 		t.watched = append(t.watched, p)
 	}
-	if p.Feedback != "" {
-		feedback, err := d.point(ctx, p.Feedback)
+	if name := cmp.Or(p.Feedback, motor.Feedback); name != "" {
+		feedback, err := d.point(ctx, name)
 		if err != nil {
-			return target{}, err
+			return target{}, fmt.Errorf("the feedback of %s: %w", t, err)
 		}
-		t.watched = append(t.watched, feedback)
+		t.watched, t.feedback = append(t.watched, feedback), feedback.Name
 	}
 	return t, nil
 }
@@ -67,7 +70,7 @@ func (t target) resultWithin() contracts.Millis {
 	for _, p := range t.watched {
 		pace = max(pace, p.lane.pace)
 	}
-	return 2*t.device.Timeout + t.point.Settle + contracts.Millis(pace)
+	return 2*t.device.Timeout + t.settle + contracts.Millis(pace)
 }
 
 func (t target) round(value contracts.Value) (rounded contracts.Value, err error) {
@@ -116,12 +119,12 @@ func (t target) confirm(ctx context.Context, want contracts.Value, unacknowledge
 		return unknown("%s may have been written, and cannot be read back: %v", t, unacknowledged)
 	}
 
-	settled := time.Now().Add(t.point.Settle.Duration())
+	settled := time.Now().Add(t.settle.Duration())
 	ctx, cancel := context.WithTimeout(ctx, t.resultWithin().Duration())
 	defer cancel()
 	var seen readBack
 	for pause := firstRecheck; ; pause = min(2*pause, slowestRecheck) {
-		samples, err := t.device.read(ctx, t.watched, new(contracts.Millis))
+		samples, err := t.device.read(ctx, t.watched, contracts.ReadQuery{MaxAge: new(contracts.Millis)})
 		if err != nil {
 			seen.faults = append(seen.faults, err.Error())
 			break

@@ -55,6 +55,14 @@ func Order[T any](ctx context.Context, c Client, order contracts.Order) (result 
 	return send[T](ctx, c, order)
 }
 
+// SignOrder signs an order that another service passes on to the policy.
+func (c Client) SignOrder(order contracts.Order) (contracts.Envelope, error) {
+	if err := c.stamp(&order.Origin); err != nil {
+		return contracts.Envelope{}, err
+	}
+	return c.Conn.Sign(order)
+}
+
 func (c Client) stamp(origin *contracts.Origin) error {
 	origin.ID = cmp.Or(origin.ID, strings.ToLower(rand.Text()[:16]))
 	if err := contracts.CheckName(origin.ID); err != nil {

@@ -120,7 +120,7 @@ func TestAnUnsoundPlantIsRefused(t *testing.T) {
 		"site: s\nmodbuss: {}": "plant.yaml:2: modbuss: unknown key; did you mean modbus?",
 		"site: s\nmodbus: {include: [none.yaml]}":                       "plant.yaml:2: modbus.include[0]:",
 		"site: s\nmodbus: {include: [more.yaml], devices: {Meter: {}}}": "more.yaml:2: devices.meter: a device of this name already stands at",
-		"site: s\nservices: {policy: {}}":                               "plantbus itself uses the name",
+		"site: s\nservices: {policy: {}}":                               "plantbus keeps the name policy",
 		"site: s\nservices: {a: {devices: [b]}, b: {}}":                 "another service has this name",
 	} {
 		if _, err := load(t, text); err == nil || !strings.Contains(err.Error(), want) {

@@ -18,6 +18,13 @@ import (
 	"github.com/plantbus/plantbus/internal/suggest"
 )
 
+// The built-in services whose sections list no devices as a driver's does.
+const (
+	AssetsService    = "assets"
+	AlarmsService    = "alarms"
+	SchedulerService = "scheduler"
+)
+
 // Plant is one site's configuration.
 type Plant struct {
 	Site     string
@@ -28,6 +35,7 @@ type Plant struct {
 	// Services are those that own devices or offer operations, in file order.
 	// The policy and the facade are not among them.
 	Services []Service
+	Assets   Assets
 
 	root    Node
 	drivers []string
@@ -42,15 +50,15 @@ type Device struct {
 	Node Node
 }
 
-// Service is an instance of a built-in driver, or an integrator's own service.
+// Service is an instance of a built-in service, or an integrator's own.
 type Service struct {
 	Name string
-	// Driver is the section of a built-in driver, and empty for an integrator's service.
+	// Driver is the section of a built-in service, and empty for an integrator's.
 	Driver string
 }
 
 // Load reads the file at path. drivers names the sections of the built-in
-// drivers, each of which has `devices` and may have `include`.
+// services. Those of drivers have `devices`, and may have `include`.
 //
 // If the file can be parsed at all, the plant comes back even beside an error,
 // so that a check can go on to the other sections.
@@ -75,15 +83,26 @@ func New(root Node, drivers ...string) (*Plant, error) {
 	known := append([]string{"site", "name", "timezone", "services", "policy"}, drivers...)
 	for _, section := range sections {
 		switch {
-		case slices.Contains(drivers, section.key):
-			problems = append(problems, p.readDriver(section))
-		case section.key == "services":
-			problems = append(problems, p.readServices(section, drivers))
 		case !slices.Contains(known, section.key):
 			problems = append(problems, section.Errorf("unknown key%s", suggest.Hint(section.key, slices.Values(known))))
+		case section.key == "services":
+			problems = append(problems, p.readServices(section, drivers))
+		case section.key == AssetsService:
+			problems = append(problems, p.readAssets(section))
+		case section.key == SchedulerService:
+			// It publishes its own readings, as a device of its own name.
+			problems = append(problems, p.addService(section, Service{SchedulerService, SchedulerService}))
+			p.Devices = append(p.Devices, Device{Name: SchedulerService, Service: SchedulerService, Node: section})
+		case section.key != AlarmsService && slices.Contains(drivers, section.key):
+			problems = append(problems, p.readDriver(section))
 		}
 	}
-	return p, errors.Join(append(problems, p.checkNames())...)
+	for _, always := range []string{AssetsService, AlarmsService} {
+		if slices.Contains(drivers, always) {
+			problems = append(problems, p.addService(p.Section(always), Service{always, always}))
+		}
+	}
+	return p, errors.Join(append(problems, p.checkNames(), p.checkAssets())...)
 }
 
 // File is the path of the configuration file.
@@ -182,7 +201,7 @@ func (p *Plant) readServices(section Node, drivers []string) error {
 			Config  Node   `yaml:"config"`
 		}
 		if slices.Contains(drivers, entry.key) {
-			problems = append(problems, entry.Errorf("that is the name of a built-in driver; choose another"))
+			problems = append(problems, entry.Errorf("that is the name of a built-in service; choose another"))
 			continue
 		}
 		problems = append(problems, Decode(entry, &body), p.addService(entry, Service{Name: entry.key}))
@@ -202,8 +221,8 @@ func (p *Plant) addService(at Node, service Service) error {
 	if err := contracts.CheckName(service.Name); err != nil {
 		return at.Errorf("%v", err)
 	}
-	if slices.Contains([]string{contracts.Policy, contracts.Anonymous, identity.Facade, identity.Viewer, "broker"}, service.Name) {
-		return at.Errorf("plantbus itself uses the name %s; choose another", service.Name)
+	if slices.Contains([]string{contracts.Policy, contracts.Anonymous, identity.Facade, identity.Viewer, "broker", "historian", "console", "uplink", "fleet"}, service.Name) {
+		return at.Errorf("plantbus keeps the name %s for itself; choose another", service.Name)
 	}
 	i := slices.IndexFunc(p.Services, func(s Service) bool { return s.Name == service.Name })
 	if i < 0 {

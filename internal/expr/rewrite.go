@@ -39,6 +39,7 @@ var baseEnv = sync.OnceValues(func() (*cel.Env, error) {
 		cel.ClearMacros(), cel.CrossTypeNumericComparisons(true),
 		cel.ParserExpressionSizeLimit(maxLength), cel.ParserRecursionLimit(maxDepth),
 		cel.Function("abs", cel.Overload("abs", number[:1], cel.DoubleType, cel.UnaryBinding(abs))),
+		cel.Function("on", cel.Overload("on", []*cel.Type{cel.DynType}, cel.BoolType, cel.UnaryBinding(on))),
 		cel.Function("bit", cel.Overload("bit", number, cel.BoolType, cel.BinaryBinding(bit))),
 	}
 	for operator, strict := range strictOperators {
@@ -147,6 +148,17 @@ func abs(v ref.Val) ref.Val {
 		return types.NewErr("abs() needs a number, not %v", v)
 	}
 	return types.Double(math.Abs(float64(x)))
+}
+
+// on takes a signal that may be wired as a bool or as a number.
+func on(v ref.Val) ref.Val {
+	switch v := v.(type) {
+	case types.Bool:
+		return v
+	case types.Double:
+		return types.Bool(v != 0)
+	}
+	return types.NewErr("on() needs a bool or a number, not %v", v)
 }
 
 // bit tests a status word, counting from 0 at the least significant bit.

@@ -145,10 +145,13 @@ func (p *policy) read(ctx context.Context, device string, points []string, maxAg
 		r.Unsettled = slices.ContainsFunc(append([]string{device + "/" + got.Point}, got.Sources...), func(point string) bool {
 			return asked.Before(unsettled[strings.ToLower(point)])
 		})
-		if got.Quality == contracts.QualityGood {
-			r.Value = got.Value
-		} else {
+		switch {
+		case got.Quality != contracts.QualityGood:
 			r.Fault = contracts.Errorf(got.Quality, "%s", strings.TrimSuffix(got.Quality+": "+got.Detail, ": "))
+		case len(got.Missing) > 0:
+			r.Fault = contracts.Errorf("incomplete", "it would be %s, but %d of its inputs have no value, %s among them", got.Value, len(got.Missing), got.Missing[0])
+		default:
+			r.Value = got.Value
 		}
 	}
 	return readings

@@ -15,6 +15,7 @@ var orderOutcomes = map[contracts.OrderKind]string{
 	contracts.OrderConfirm: "confirmed", contracts.OrderCancel: "withdrawn",
 	contracts.OrderApprove: "approved", contracts.OrderDeny: "denied",
 	contracts.OrderHold: "held", contracts.OrderRelease: "released", contracts.OrderAccept: "accepted",
+	contracts.OrderAcknowledge: "acknowledged", contracts.OrderShelve: "shelved", contracts.OrderUnshelve: "unshelved",
 }
 
 // order is an authenticated order.
@@ -34,7 +35,7 @@ func (p *policy) order(signed contracts.Envelope) (any, error) {
 		return nil, p.unauthenticated(signed, err)
 	}
 	if orderOutcomes[message.Kind] == "" || contracts.CheckName(message.ID) != nil || message.Principal == contracts.Anonymous ||
-		len(message.Reason) > contracts.MaxText || len(message.Target) > contracts.MaxText {
+		len(message.Reason) > contracts.MaxText || len(message.Target)+len(message.Alarm) > contracts.MaxText {
 		return nil, contracts.Errorf(contracts.CodeInvalidArguments, "an order needs a known kind, an id, a principal, and a reason of at most %d bytes", contracts.MaxText)
 	}
 	if !p.firstSight(signed) {
@@ -52,8 +53,19 @@ func (p *policy) order(signed contracts.Envelope) (any, error) {
 		return p.release(o)
 	case contracts.OrderAccept:
 		return p.acceptFork(o)
+	case contracts.OrderAcknowledge, contracts.OrderShelve, contracts.OrderUnshelve:
+		return struct{}{}, p.recordAlarmOrder(o)
 	}
 	return p.decidePending(o)
+}
+
+func (p *policy) recordAlarmOrder(o *order) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if why := o.checkPerson(o.Kind == contracts.OrderShelve); why != nil {
+		return p.refuseOrder(o, why)
+	}
+	return p.commit(p.orderRecord(o, orderOutcomes[o.Kind], journal.Details{Alarm: o.Alarm, For: o.For}))
 }
 
 // firstSight makes an order good once, however often the broker delivers it.

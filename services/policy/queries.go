@@ -30,6 +30,8 @@ func (p *policy) answer(ctx context.Context, query contracts.Query) (any, error)
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		return p.holdsOn(nil), nil
+	case contracts.OpAlarms:
+		return p.activeAlarms(), nil
 	case contracts.OpCheckpoint:
 		signed, _, err := p.checkpoint()
 		return contracts.SignedCheckpoint{Checkpoint: signed}, err

@@ -98,14 +98,21 @@ func (p *policy) journalAlarm() contracts.Alarm {
 	return alarm
 }
 
-func (p *policy) repeatAlarms() {
+func (p *policy) activeAlarms() []contracts.Alarm {
 	p.mu.Lock()
-	alarms := []contracts.Alarm{p.journalAlarm(), p.fork.alarm()}
-	p.mu.Unlock()
-	for _, alarm := range alarms {
-		if alarm.Active {
-			p.publishAlarm(alarm)
+	defer p.mu.Unlock()
+	active := []contracts.Alarm{}
+	for _, alarm := range []contracts.Alarm{p.journalAlarm(), p.fork.alarm()} {
+		if alarm.Target, alarm.Time = contracts.Policy, p.now(); alarm.Active {
+			active = append(active, alarm)
 		}
+	}
+	return active
+}
+
+func (p *policy) repeatAlarms() {
+	for _, alarm := range p.activeAlarms() {
+		p.publishAlarm(alarm)
 	}
 }
 

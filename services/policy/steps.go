@@ -61,7 +61,17 @@ func (p *policy) newAttempt(c *command, who contracts.Principal) (*attempt, *con
 }
 
 func (p *policy) plan(a *attempt) error {
-	payload, err := json.Marshal(contracts.Prepare{Request: a.Signed, Nonce: rand.Text()})
+	prepare := contracts.Prepare{Request: a.Signed, Nonce: rand.Text()}
+	for _, motor := range p.env.Plant.Assets.Motors {
+		if strings.EqualFold(motor.Command, a.request.Device+"/"+a.request.Point) {
+			prepare.Settle = contracts.Millis(motor.Settle)
+			// A driver can wait only for a point of the same device.
+			if device, point, _ := strings.Cut(motor.Running, "/"); device == a.request.Device {
+				prepare.Feedback = point
+			}
+		}
+	}
+	payload, err := json.Marshal(prepare)
 	if err != nil {
 		return err
 	}

@@ -59,6 +59,7 @@ type Details struct {
 	Message    string            `json:"message,omitzero"`
 	Late       bool              `json:"late,omitzero"`
 	Hold       string            `json:"hold,omitzero"`
+	Alarm      string            `json:"alarm,omitzero"`
 
 	Version     string `json:"version,omitzero"`
 	AllowWrites *bool  `json:"allow_writes,omitzero"`

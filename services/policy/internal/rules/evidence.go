@@ -93,13 +93,23 @@ func (t *trial) checkEvidence() {
 			case err != nil:
 				t.fail("interlock", "interlock", "the interlock %s cannot be checked: %v", interlock.Require, err)
 			case !holds:
-				t.fail("interlock", "interlock", "%s (%s is false)", cmp.Or(interlock.Message, "An interlock is not met."), interlock.Require)
+				t.fail("interlock", "interlock", "%s (%s is false%s)", cmp.Or(interlock.Message, "An interlock is not met."), interlock.Require, t.inputsOf(interlock.condition))
 			default:
 				t.pass("interlock", "%s holds", interlock.Require)
 				t.Window = min(t.Window, left)
 			}
 		}
 	}
+}
+
+// inputsOf spares the requester a read, where the condition does not say it all.
+func (t *trial) inputsOf(condition *expr.Expr) (text string) {
+	for _, input := range condition.Inputs() {
+		if _, isBool := t.Evidence[input].Value.AsBool(); !isBool || len(condition.Inputs()) > 1 {
+			text += fmt.Sprintf("; %s is %s", input, t.Evidence[input].Value)
+		}
+	}
+	return text
 }
 
 func (t *trial) checkBefore() {
@@ -124,6 +134,9 @@ func (t *trial) checkBefore() {
 func (t *trial) warn() {
 	for _, r := range t.rules {
 		for _, warning := range r.Warnings {
+			if warning.OnlySafe != nil && *warning.OnlySafe != t.Safe {
+				continue
+			}
 			message := cmp.Or(warning.Message, warning.When)
 			if holds, _, err := t.evaluate(warning.condition, warning.MaxAge); err != nil {
 				t.Warnings = append(t.Warnings, fmt.Sprintf("The warning %q could not be checked: %v", message, err))

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -47,6 +48,14 @@ func Load(plant *config.Plant) (*Set, error) {
 			continue
 		}
 		s.Rules = append(s.Rules, r)
+	}
+	// First, so that a conflict with one is reported at the plant's own rule.
+	for _, motor := range slices.Backward(plant.Assets.Motors) {
+		if r := motorRule(plant.Assets, motor); r.compile(plant) == nil {
+			s.Rules = slices.Insert(s.Rules, 0, r)
+		} else {
+			problems = append(problems, motor.Node.Errorf("its limits cannot be put in force"))
+		}
 	}
 	for _, target := range s.literalTargets() {
 		problems = append(problems, s.For(target, nil).checkSafeValues(target))
@@ -119,14 +128,21 @@ type condition struct {
 
 func (r *Rule) conditions() []condition {
 	var all []condition
-	for i, node := range r.node.Get("interlocks").Items() {
-		if c := r.Interlocks[i]; c != nil {
-			all = append(all, condition{c.Require, c.MaxAge, &c.condition, node, "require"})
+	// A motor's conditions stand nowhere in the file.
+	at := func(key string, i int) config.Node {
+		if items := r.node.Get(key).Items(); i < len(items) {
+			return items[i]
+		}
+		return r.node
+	}
+	for i, c := range r.Interlocks {
+		if c != nil {
+			all = append(all, condition{c.Require, c.MaxAge, &c.condition, at("interlocks", i), "require"})
 		}
 	}
-	for i, node := range r.node.Get("warnings").Items() {
-		if c := r.Warnings[i]; c != nil {
-			all = append(all, condition{c.When, c.MaxAge, &c.condition, node, "when"})
+	for i, c := range r.Warnings {
+		if c != nil {
+			all = append(all, condition{c.When, c.MaxAge, &c.condition, at("warnings", i), "when"})
 		}
 	}
 	return all

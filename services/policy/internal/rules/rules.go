@@ -4,12 +4,12 @@ package rules
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/config"
 	"github.com/plantbus/plantbus/internal/expr"
+	"github.com/plantbus/plantbus/internal/glob"
 )
 
 // Set is the policy section.
@@ -58,6 +58,8 @@ type Warning struct {
 	When    string        `yaml:"when" json:"when"`
 	MaxAge  time.Duration `yaml:"max_age" json:"max_age_ns,omitzero"`
 	Message string        `yaml:"message" json:"message,omitzero"`
+	// OnlySafe keeps a motor's warning to its stops, or with false to its starts.
+	OnlySafe *bool `json:"only_safe,omitzero"`
 
 	condition *expr.Expr
 }
@@ -88,30 +90,7 @@ func (s *Set) For(target string, raw *contracts.RawRange) Matching {
 }
 
 func (r *Rule) matches(target string) bool {
-	return slices.ContainsFunc(r.Match, func(pattern string) bool { return matchTarget(pattern, target) })
-}
-
-func matchTarget(pattern, target string) bool {
-	devicePattern, namePattern, _ := strings.Cut(pattern, "/")
-	device, name, _ := strings.Cut(target, "/")
-	return glob(devicePattern, device) && glob(namePattern, name)
-}
-
-// glob knows only *. Brackets, which path.Match reads as a class, are part of PLC
-// tag names. Letter case is ignored, or a limit spelled in another would be lost.
-func glob(pattern, name string) bool {
-	pattern, name = strings.ToLower(pattern), strings.ToLower(name)
-	parts := strings.Split(pattern, "*")
-	if len(parts) == 1 {
-		return pattern == name
-	}
-	rest, ok := strings.CutPrefix(name, parts[0])
-	for _, part := range parts[1 : len(parts)-1] {
-		if ok {
-			_, rest, ok = strings.Cut(rest, part)
-		}
-	}
-	return ok && strings.HasSuffix(rest, parts[len(parts)-1])
+	return slices.ContainsFunc(r.Match, func(pattern string) bool { return glob.Target(pattern, target) })
 }
 
 // grants reports whether r lets a role make the command at all.
