@@ -80,7 +80,9 @@ func (m *machine) adopt(program *plc.Program) {
 		}
 		singles := singlesOf(tag, mostPolled-len(c.points)-(len(m.Memory)-1-i))
 		if singles == nil {
-			singles = []symbols.Tag{tag}
+			if singles = []symbols.Tag{tag}; tag.Parts() > 0 {
+				m.log.Warn("a tag in memory is not polled, since it has too many values or none; list the parts that matter", "device", m.name, "tag", tag.Name, "limit", mostPolled)
+			}
 		}
 		for _, single := range singles {
 			add(m.point(single))

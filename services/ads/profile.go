@@ -144,7 +144,7 @@ func loadProfile(device config.Device) (*profile, error) {
 	check("publish", p.Publish == "always" || p.Publish == "on_change", "%.40q is not known; use always or on_change", p.Publish)
 	check("memory", len(p.Memory) <= mostPolled, "it lists %d tags, and the limit is %d", len(p.Memory), mostPolled)
 	for i, item := range device.Node.Get("memory").Items() {
-		if i < len(p.Memory) && p.Memory[i] != "" && !isPointName(p.Memory[i]) {
+		if undecoded == nil && !isPointName(p.Memory[i]) {
 			problems = append(problems, item.Errorf("%.80q cannot be the name of a tag", p.Memory[i]))
 		}
 	}

@@ -171,11 +171,15 @@ func (p *PLC) offsetOf(tag symbols.Tag) uint32 {
 	if tag.Offset != symbols.Elsewhere {
 		return tag.Offset
 	}
-	dot := strings.LastIndex(tag.Name, ".")
-	parent, _ := p.table.Find(tag.Name[:dot])
-	members := p.compiled.layouts[strings.ToLower(parent.TypeName)].Members
-	i := slices.IndexFunc(members, func(m symbols.Declaration) bool { return strings.HasPrefix(tag.Name[dot+1:]+"[", m.Name+"[") })
-	return p.offsetOf(parent) + members[i].Offset
+	parent, _ := p.table.Find(tag.Name[:strings.LastIndexAny(tag.Name, ".[")])
+	i := 0
+	for parent.Part(i).Name != tag.Name {
+		i++
+	}
+	if parent.Type.Kind == symbols.Array {
+		return p.offsetOf(parent) + uint32(i)*tag.Type.Size
+	}
+	return p.offsetOf(parent) + p.compiled.layouts[strings.ToLower(parent.TypeName)].Members[i].Offset
 }
 
 func (p *PLC) bytesOf(tag symbols.Tag) []byte { return p.memory[p.offsetOf(tag):][:tag.Type.Size] }

@@ -227,16 +227,24 @@ func (s *source) removeLine(item *yaml.Node) {
 	s.replace(len(before), s.lineEnd(s.end(item)), "")
 }
 
+// pastComma includes the spaces after a comma, unless a comment needs them.
+func (s *source) pastComma(comma int) int {
+	if rest := strings.TrimLeft(s.text[comma+1:], " "); !strings.HasPrefix(rest, "#") {
+		return len(s.text) - len(rest)
+	}
+	return comma + 1
+}
+
 func (s *source) changeBrackets(items, kept, removed []*yaml.Node, added []string) {
 	last := items[len(items)-1]
 	for _, item := range removed {
 		from, to := s.start(item), s.end(item)
 		if next := s.find(to, ",]"); s.text[next] == ',' {
-			to = len(s.text) - len(strings.TrimLeft(s.text[next+1:], " "))
+			to = s.pastComma(next)
 		} else if len(kept) > 0 && added == nil {
 			// The last item takes the comma before it along.
 			comma := s.find(s.end(kept[len(kept)-1]), ",")
-			s.replace(comma, len(s.text)-len(strings.TrimLeft(s.text[comma+1:], " ")), "")
+			s.replace(comma, s.pastComma(comma), "")
 		}
 		if rest := strings.TrimSpace(s.text[to:s.lineEnd(to)]); strings.TrimSpace(s.text[s.lineStart(from):from]) == "" && (rest == "" || rest[0] == '#') {
 			s.removeLine(item)
