@@ -21,7 +21,7 @@ import (
 // builtin is a service in this binary.
 type builtin struct {
 	name string
-	// devices makes the service a driver. It checks the driver's section.
+	// devices is set for a service that can own devices. It checks the service's section.
 	devices func(*config.Plant) ([]contracts.Device, error)
 	// check is given the devices of every driver.
 	check func(*config.Plant, []contracts.Device) (warnings []error, err error)
