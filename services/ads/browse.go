@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/paging"
 	"github.com/plantbus/plantbus/internal/suggest"
 	"github.com/plantbus/plantbus/services/ads/internal/symbols"
 )
@@ -40,7 +41,7 @@ func (d *driver) getMachine(ctx context.Context, device string, _ struct{}) (mac
 	m := d.byName[device]
 	info := machineInfo{
 		ID: m.name, Description: m.Description, Host: m.Host, Port: m.Port, NetID: m.target.NetID.String(), ADSPort: m.ADSPort,
-		ReadOnly: m.ReadOnly, Writable: nonNil(m.Writable), MemoryCount: len(m.Memory),
+		ReadOnly: m.ReadOnly, Writable: paging.List(m.Writable), MemoryCount: len(m.Memory),
 	}
 	if state, err := m.plc.Check(ctx); err != nil {
 		info.Problem = err.Error()
@@ -101,7 +102,7 @@ func (m *machine) source(ctx context.Context) (*symbols.Table, source, error) {
 
 type groupsQuery struct {
 	IncludeSystem bool `json:"include_system,omitzero"`
-	paging
+	paging.Args
 }
 
 type group struct {
@@ -112,7 +113,7 @@ type group struct {
 type groupList struct {
 	source
 	Groups []group `json:"groups"`
-	paged
+	paging.Page
 }
 
 func groupsOf(table *symbols.Table, system bool) (groups []group) {
@@ -136,13 +137,13 @@ func (d *driver) listGroups(ctx context.Context, device string, in groupsQuery) 
 		return out, err
 	}
 	out.source = from
-	out.Groups, out.paged, err = pageOf(groupsOf(table, in.IncludeSystem), in.paging)
+	out.Groups, out.Page, err = paging.Of(groupsOf(table, in.IncludeSystem), in.Args)
 	return out, err
 }
 
 type tagsQuery struct {
 	filter
-	paging
+	paging.Args
 }
 
 type tagInfo struct {
@@ -161,7 +162,7 @@ type tagInfo struct {
 type tagList struct {
 	source
 	Tags []tagInfo `json:"tags"`
-	paged
+	paging.Page
 }
 
 func (m *machine) tagInfo(tag symbols.Tag) tagInfo {
@@ -173,7 +174,7 @@ func (m *machine) tagInfo(tag symbols.Tag) tagInfo {
 
 func (d *driver) listTags(ctx context.Context, device string, in tagsQuery) (out tagList, err error) {
 	m := d.byName[device]
-	offset, limit, err := in.bounds()
+	offset, limit, err := in.Bounds()
 	if err != nil {
 		return out, err
 	}
@@ -189,7 +190,7 @@ func (d *driver) listTags(ctx context.Context, device string, in tagsQuery) (out
 		return out, contracts.Errorf(codeUnknownGroup, "%s has no group named %.80q%s", m.name, in.Group, suggest.Hint(in.Group, slices.Values(names)))
 	}
 	tags, total := in.list(table, offset, limit)
-	out = tagList{from, []tagInfo{}, pagedAfter(offset, len(tags), total)}
+	out = tagList{from, []tagInfo{}, paging.After(offset, len(tags), total)}
 	for _, tag := range tags {
 		out.Tags = append(out.Tags, m.tagInfo(tag))
 	}
@@ -197,9 +198,9 @@ func (d *driver) listTags(ctx context.Context, device string, in tagsQuery) (out
 }
 
 // listMemory needs no PLC, since the list is the configuration's.
-func (d *driver) listMemory(ctx context.Context, device string, in paging) (out tagList, err error) {
+func (d *driver) listMemory(ctx context.Context, device string, in paging.Args) (out tagList, err error) {
 	m := d.byName[device]
-	names, page, err := pageOf(m.Memory, in)
+	names, page, err := paging.Of(m.Memory, in)
 	if err != nil {
 		return out, err
 	}

@@ -106,11 +106,3 @@ func (f filter) spelled(table *symbols.Table) string {
 	}
 	return ""
 }
-
-// next is where the page after this one starts, or zero after the last.
-func next(offset, count, total int) int {
-	if count == 0 || offset+count >= total {
-		return 0
-	}
-	return offset + count
-}

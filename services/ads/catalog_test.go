@@ -13,6 +13,7 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/identity"
+	"github.com/plantbus/plantbus/internal/paging"
 	"github.com/plantbus/plantbus/internal/testkit"
 	"github.com/plantbus/plantbus/sdk/bus"
 	"github.com/plantbus/plantbus/services/ads/adssim"
@@ -56,7 +57,7 @@ func TestBrowsing(t *testing.T) {
 	}
 	_, err := d.listTags(t.Context(), "M", tagsQuery{filter: filter{Group: "Global"}})
 	adstest.Fails(t, err, "did you mean Globals?")
-	_, err = d.listTags(t.Context(), "M", tagsQuery{paging: paging{Cursor: "-1"}})
+	_, err = d.listTags(t.Context(), "M", tagsQuery{Args: paging.Args{Cursor: "-1"}})
 	adstest.Fails(t, err, "not a next_cursor")
 	_, err = d.readTag(t.Context(), "M", tagQuery{"MAIN.stRecipe.fSped"})
 	adstest.Fails(t, err, "did you mean fSpeed?")

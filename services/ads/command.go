@@ -14,6 +14,7 @@ import (
 	"github.com/plantbus/plantbus/internal/cli"
 	"github.com/plantbus/plantbus/internal/client"
 	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/paging"
 	"github.com/plantbus/plantbus/internal/statedir"
 	"github.com/plantbus/plantbus/internal/suggest"
 	"github.com/plantbus/plantbus/sdk/bus"
@@ -117,12 +118,12 @@ func ask[In, Out any](ctx context.Context, a *access, tool string, answer func(*
 }
 
 func (a *access) allTags(ctx context.Context, f filter) (all tagList, err error) {
-	for in := (tagsQuery{f, paging{Limit: largestPage}}); in.Cursor != "" || all.Tags == nil; in.Cursor = all.Next {
+	for in := (tagsQuery{f, paging.Args{Limit: paging.Largest}}); in.Cursor != "" || all.Tags == nil; in.Cursor = all.Next {
 		page, err := ask(ctx, a, listTagsTool, (*driver).listTags, in)
 		if err != nil {
 			return all, err
 		}
-		all.source, all.paged, all.Tags = page.source, page.paged, append(nonNil(all.Tags), page.Tags...)
+		all.source, all.Page, all.Tags = page.source, page.Page, append(paging.List(all.Tags), page.Tags...)
 	}
 	return all, nil
 }
@@ -178,25 +179,18 @@ func (c *groupsCommand) Run(ctx context.Context, env *cli.Env) error {
 	}
 	defer a.close()
 	var all groupList
-	for in := (groupsQuery{c.IncludeSystem, paging{Limit: largestPage}}); in.Cursor != "" || all.Groups == nil; in.Cursor = all.Next {
+	for in := (groupsQuery{c.IncludeSystem, paging.Args{Limit: paging.Largest}}); in.Cursor != "" || all.Groups == nil; in.Cursor = all.Next {
 		page, err := ask(ctx, a, listGroupsTool, (*driver).listGroups, in)
 		if err != nil {
 			return err
 		}
-		all.source, all.paged, all.Groups = page.source, page.paged, append(nonNil(all.Groups), page.Groups...)
+		all.source, all.Page, all.Groups = page.source, page.Page, append(paging.List(all.Groups), page.Groups...)
 	}
 	rows := [][]string{{"GROUP", "TAGS"}}
 	for _, g := range all.Groups {
 		rows = append(rows, []string{g.Name, strconv.Itoa(g.TagCount)})
 	}
 	return printList(env, c.Output, all, all.Warnings, rows)
-}
-
-func nonNil[T any](list []T) []T {
-	if list == nil {
-		return []T{}
-	}
-	return list
 }
 
 type tagsCommand struct {
@@ -277,7 +271,7 @@ func (c *readMemoryCommand) Run(ctx context.Context, env *cli.Env) error {
 		return err
 	}
 	defer a.close()
-	all := readingList{a.name, []tagReading{}, paged{Total: len(a.Memory)}}
+	all := readingList{a.name, []tagReading{}, paging.Page{Total: len(a.Memory)}}
 	for names := range slices.Chunk(a.Memory, namesInQuery) {
 		page, err := ask(ctx, a, readTagsTool, (*driver).readTags, namesQuery{names})
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/paging"
 )
 
 // commandProperties are the arguments that every command takes.
@@ -125,7 +126,7 @@ var commandFields = func() []string {
 func (c commandResult) MarshalJSON() ([]byte, error) {
 	outcome := contracts.Outcome(c)
 	outcome.For, outcome.Data = 0, nil
-	outcome.Warnings, outcome.Checks = list(outcome.Warnings), list(outcome.Checks)
+	outcome.Warnings, outcome.Checks = paging.List(outcome.Warnings), paging.List(outcome.Checks)
 	shape, err := encode(struct {
 		contracts.Outcome
 		For string `json:"for,omitzero"`

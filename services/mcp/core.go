@@ -10,6 +10,7 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/client"
+	"github.com/plantbus/plantbus/internal/paging"
 )
 
 const (
@@ -45,14 +46,14 @@ func (f *facade) coreTools() []coreTool {
 		{contracts.Operation{
 			Name:        "list_devices",
 			Description: "Lists the devices, with their protocol, address and whether they are online.",
-			InputSchema: object("", pageProperties),
+			InputSchema: object("", paging.Properties),
 		}, f.listDevices},
 		{contracts.Operation{
 			Name:        "list_registers",
 			Description: "Lists a device's named points, with type, unit, access and the policy's limits. No rule allows writing a register that has no limits.",
 			InputSchema: object("device", deviceProperty,
 				`"query": {"type":"string","maxLength":200,"description":"Keeps the registers whose name or description contains this, in any letter case."}`,
-				pageProperties),
+				paging.Properties),
 		}, f.listRegisters},
 		{contracts.Operation{
 			Name:        "read_device",
@@ -60,7 +61,7 @@ func (f *facade) coreTools() []coreTool {
 			InputSchema: object("device", deviceProperty,
 				`"register": {"type":"string","description":"A name from list_registers. Leave it out to read them all."}`,
 				`"max_age_ms": {"type":"integer","minimum":0,"maximum":86400000,"description":"The oldest reading that will do. Defaults to the poll interval; 0 reads the device now."}`,
-				pageProperties),
+				paging.Properties),
 		}, f.readDevice},
 		{contracts.Operation{
 			Name:        "device_status",
@@ -86,7 +87,7 @@ func (f *facade) coreTools() []coreTool {
 				`"target": {"type":"string","maxLength":400,"description":"A device, or device/register."}`,
 				`"actor": {"type":"string","maxLength":64,"description":"The name of an agent or a person."}`,
 				`"since": {"type":"string","maxLength":40,"description":"An RFC 3339 time, or a date in the plant's time zone."}`,
-				pageProperties),
+				paging.Properties),
 		}, f.getAuditLog},
 	}
 }
@@ -232,7 +233,7 @@ func (f *facade) readDevice(ctx context.Context, args arguments) (_ any, err err
 	case query.Points != nil:
 		return page.Readings[0], nil
 	}
-	return readings{query.Device, list(page.Readings), cursor(page.Next)}, nil
+	return readings{query.Device, paging.List(page.Readings), cursor(page.Next)}, nil
 }
 
 func (f *facade) deviceStatus(ctx context.Context, args arguments) (any, error) {
@@ -251,7 +252,7 @@ func (f *facade) deviceStatus(ctx context.Context, args arguments) (any, error) 
 	if err != nil {
 		warnings = []string{"holds are not shown: " + err.Error()}
 	} else {
-		holds = slices.DeleteFunc(list(holds), func(h contracts.Hold) bool {
+		holds = slices.DeleteFunc(paging.List(holds), func(h contracts.Hold) bool {
 			held, _, _ := strings.Cut(h.Target, "/")
 			return held != "*" && held != device
 		})
@@ -296,5 +297,5 @@ func (f *facade) getAuditLog(ctx context.Context, args arguments) (any, error) {
 	return struct {
 		Records []json.RawMessage `json:"records"`
 		Next    cursor            `json:"next_cursor,omitzero"`
-	}{list(page.Records), cursor(page.Next)}, nil
+	}{paging.List(page.Records), cursor(page.Next)}, nil
 }

@@ -14,6 +14,7 @@ import (
 	gosdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/paging"
 )
 
 // statelessVersion is the first revision of MCP without sessions.
@@ -128,7 +129,7 @@ func (s *httpServer) ready(w http.ResponseWriter, _ *http.Request) {
 	respond(w, status, struct {
 		Ready   bool     `json:"ready"`
 		Reasons []string `json:"reasons"`
-	}{len(reasons) == 0, list(reasons)})
+	}{len(reasons) == 0, paging.List(reasons)})
 }
 
 func respond(w http.ResponseWriter, status int, body any) {

@@ -6,6 +6,7 @@ import (
 	gosdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/paging"
 )
 
 func (f *facade) deviceURI(device string) string {
@@ -27,12 +28,12 @@ func (f *facade) addResources() {
 // readResource puts a failure into the content: that the device is out of
 // reach is the very news that a subscriber comes to fetch.
 func (f *facade) readResource(ctx context.Context, device string) (*gosdk.ReadResourceResult, error) {
-	page, err := f.client.Read(ctx, contracts.ReadQuery{Device: device, Limit: largestPage})
+	page, err := f.client.Read(ctx, contracts.ReadQuery{Device: device, Limit: paging.Largest})
 	content := struct {
 		readings
 		Online bool `json:"online"`
 		*contracts.Error
-	}{readings: readings{device, list(page.Readings), cursor(page.Next)}, Online: err == nil}
+	}{readings: readings{device, paging.List(page.Readings), cursor(page.Next)}, Online: err == nil}
 	if err != nil {
 		content.Error = contracts.AsError(err, contracts.CodeInternal)
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -13,15 +12,11 @@ import (
 	gosdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/paging"
 	"github.com/plantbus/plantbus/internal/toolschema"
 )
 
-const (
-	codeUnknownPlant = "unknown_plant"
-
-	defaultPage = 100
-	largestPage = 1000
-)
+const codeUnknownPlant = "unknown_plant"
 
 // arguments are a call's arguments, undecoded so that numbers keep their digits.
 type arguments map[string]json.RawMessage
@@ -163,33 +158,13 @@ func (a arguments) integer(name string) (n int, given bool) {
 	return int(f), err == nil
 }
 
-var pageProperties = fmt.Sprintf(`
-	"limit": {"type":"integer","minimum":1,"maximum":%d,"default":%d,"description":"The most entries to return."},
-	"cursor": {"type":"string","description":"The next_cursor of the page before."}`, largestPage, defaultPage)
-
 // page returns where a page starts, and its size.
 func (a arguments) page() (start, limit int, err error) {
-	limit, given := a.integer("limit")
-	if !given {
-		limit = defaultPage
-	}
-	if cursor := a.text("cursor"); cursor != "" {
-		if start, err = strconv.Atoi(cursor); err != nil || start < 0 {
-			return 0, 0, invalid("the cursor %.40q is not a next_cursor of this tool; leave it out to start again", cursor)
-		}
-	}
-	return start, limit, nil
+	limit, _ = a.integer("limit")
+	return paging.Args{Limit: float64(limit), Cursor: a.text("cursor")}.Bounds()
 }
 
 // cursor marks where the next page starts. Zero, after the last page, is left out.
 type cursor int64
 
 func (c cursor) MarshalText() ([]byte, error) { return strconv.AppendInt(nil, int64(c), 10), nil }
-
-// list makes sure that an empty list is encoded as one.
-func list[T any](items []T) []T {
-	if items == nil {
-		return []T{}
-	}
-	return items
-}
