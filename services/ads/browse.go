@@ -2,6 +2,7 @@ package ads
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -190,6 +191,12 @@ func (d *driver) listTags(ctx context.Context, device string, in tagsQuery) (out
 		return out, contracts.Errorf(codeUnknownGroup, "%s has no group named %.80q%s", m.name, in.Group, suggest.Hint(in.Group, slices.Values(names)))
 	}
 	tags, total := in.list(table, offset, limit)
+	// They are told by their names, which a program's own variables may share.
+	if total == 0 {
+		if _, hidden := (filter{in.Group, in.Query, true}).list(table, 0, 0); hidden > 0 {
+			from.Warnings = append(from.Warnings, fmt.Sprintf("matches that seem to be TwinCAT's or a library's were left out (%d); include_system, or --include-system, lists them", hidden))
+		}
+	}
 	out = tagList{from, []tagInfo{}, paging.After(offset, len(tags), total)}
 	for _, tag := range tags {
 		out.Tags = append(out.Tags, m.tagInfo(tag))

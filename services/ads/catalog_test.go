@@ -55,7 +55,10 @@ func TestBrowsing(t *testing.T) {
 			t.Errorf("%+v lists %q", f, got)
 		}
 	}
-	_, err := d.listTags(t.Context(), "M", tagsQuery{filter: filter{Group: "Global"}})
+	hidden, err := d.listTags(t.Context(), "M", tagsQuery{filter: filter{Query: "AppInfo"}})
+	testkit.Must(t, err)
+	contains(t, asJSON(hidden), "were left out (1); include_system")
+	_, err = d.listTags(t.Context(), "M", tagsQuery{filter: filter{Group: "Global"}})
 	adstest.Fails(t, err, "did you mean Globals?")
 	_, err = d.listTags(t.Context(), "M", tagsQuery{Args: paging.Args{Cursor: "-1"}})
 	adstest.Fails(t, err, "not a next_cursor")

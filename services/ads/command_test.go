@@ -115,6 +115,8 @@ ads:
 	if info, err := os.Stat(s.file); err != nil || s.read(s.file) != want || info.Mode().Perm()&0o004 != 0 {
 		t.Errorf("the file is now:\n%s", s.read(s.file))
 	}
+	s.fails("setup-machine --machine Machine1", "set up already")
+	s.prints("setup-machine --machine Machine1 --ads-port 852", "will allow writes to the PLC at this address")
 	s.prints("memory clear")
 	s.prints("set-write-permission --disabled", "plantbus hold Machine1")
 	contains(t, s.read(s.file), "      memory: []\n      read_only: true\n")

@@ -125,6 +125,12 @@ func (c *setupCommand) Run(ctx context.Context, env *cli.Env) error {
 	machines := configured(plant)
 	if i := slices.IndexFunc(machines, func(d config.Device) bool { return strings.EqualFold(d.Name, c.Machine) }); i >= 0 {
 		device, done = machines[i], "Set the address of %s in %s. %s\n"
+		if *c == (setupCommand{Machine: c.Machine}) {
+			return fmt.Errorf("%s is set up already; to change its address, give --ip, --ams-net-id, --ads-port or --port", device.Name)
+		}
+		if p, _ := loadProfile(device); !p.ReadOnly {
+			done += "It has read_only: false, so its rules will allow writes to the PLC at this address.\n"
+		}
 	} else if c.AdsPort = cmp.Or(c.AdsPort, defaultADSPort); c.IP == "" || c.AmsNetID == "" {
 		return errors.New("a new machine needs --ip and --ams-net-id")
 	}
