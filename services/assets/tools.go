@@ -1,0 +1,202 @@
+package assets
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/paging"
+	"github.com/plantbus/plantbus/internal/suggest"
+	"github.com/plantbus/plantbus/sdk"
+)
+
+// Operations implements [sdk.Operator]. trigger_motor_action is a point write, and so the facade's.
+func (d *driver) Operations() []sdk.Operation {
+	return []sdk.Operation{
+		sdk.Query(contracts.Operation{
+			Name:        "list_silos",
+			Description: `Lists the silos with their grain temperature, limits and motors. The condition is "unknown" where no probe can be read, and "incomplete" where some cannot and the rest are below the limits.`,
+			InputSchema: json.RawMessage(`{"type":"object","properties":{` + paging.Properties + `}}`),
+		}, d.listSilos),
+		sdk.Query(contracts.Operation{
+			Name:        "get_silo_thermometry",
+			Description: "Gives a silo's lowest, mean and highest temperature over its valid probes, each probe's reading, and the probes that are faulted.",
+			InputSchema: json.RawMessage(`{"type":"object","required":["silo_id"],"properties":{
+				"silo_id": {"type":"string","minLength":1,"description":"From list_silos."}}}`),
+		}, d.getThermometry),
+		sdk.Query(contracts.Operation{
+			Name:        "list_motors",
+			Description: "Lists the motors with their state: running, stopped, fault or unknown. Only a stopped motor can be started.",
+			InputSchema: json.RawMessage(`{"type":"object","properties":{
+				"kind": {"type":"string","maxLength":64,"description":"Keeps one kind, such as fan."},` + paging.Properties + `}}`),
+		}, d.listMotors),
+	}
+}
+
+// each looks at all assets at once, so that one slow device holds up no other.
+func each[A, R any](assets []A, look func(A) R) []R {
+	results := make([]R, len(assets))
+	var looking sync.WaitGroup
+	for i, a := range assets {
+		looking.Go(func() { results[i] = look(a) })
+	}
+	looking.Wait()
+	return results
+}
+
+type siloSummary struct {
+	ID             string          `json:"silo_id"`
+	Description    string          `json:"description,omitzero"`
+	CapacityT      float64         `json:"capacity_t,omitzero"`
+	Condition      string          `json:"condition"`
+	Detail         string          `json:"detail,omitzero"`
+	Min            contracts.Value `json:"min_temp_c"`
+	Avg            contracts.Value `json:"avg_temp_c"`
+	Max            contracts.Value `json:"max_temp_c"`
+	WarnAboveC     float64         `json:"warn_above_c"`
+	CriticalAboveC float64         `json:"critical_above_c"`
+	Total          contracts.Value `json:"sensors_total"`
+	Valid          contracts.Value `json:"sensors_valid"`
+	SampledAt      time.Time       `json:"sampled_at,omitzero"`
+	Motors         []string        `json:"motors"`
+}
+
+func (d *driver) summarize(s *silo, seen observation) siloSummary {
+	p := seen.points
+	summary := siloSummary{
+		ID: s.Name, Description: s.Description, CapacityT: s.CapacityT, WarnAboveC: s.WarnAboveC, CriticalAboveC: s.CriticalAboveC,
+		Min: p["min_temp_c"].value, Avg: p["avg_temp_c"].value, Max: p["max_temp_c"].value,
+		Total: p["sensors_total"].value, Valid: p["sensors_valid"].value, Motors: []string{},
+	}
+	for _, m := range d.motors {
+		if m.Silo == s.Name {
+			summary.Motors = append(summary.Motors, m.Name)
+		}
+	}
+	warmest, known := summary.Max.AsFloat()
+	if !known {
+		summary.Condition, summary.Detail = stateUnknown, p["max_temp_c"].fault.Message
+		return summary
+	}
+	switch summary.SampledAt = oldest(seen.inputs).time; {
+	case warmest > s.CriticalAboveC:
+		summary.Condition = "critical"
+	case warmest > s.WarnAboveC:
+		summary.Condition = "warning"
+	case summary.Valid != summary.Total:
+		summary.Condition = "incomplete"
+	default:
+		summary.Condition = "normal"
+	}
+	return summary
+}
+
+type siloList struct {
+	Silos []siloSummary `json:"silos"`
+	paging.Page
+}
+
+func (d *driver) listSilos(ctx context.Context, _ string, in paging.Args) (siloList, error) {
+	silos, page, err := paging.Of(d.silos, in)
+	if err != nil {
+		return siloList{}, err
+	}
+	return siloList{each(silos, func(s *silo) siloSummary { return d.summarize(s, d.watch(ctx, s)) }), page}, nil
+}
+
+type siloArgs struct {
+	ID string `json:"silo_id"`
+}
+
+type siloThermometry struct {
+	siloSummary
+	Sensors []sensor `json:"sensors"`
+	Faulted []sensor `json:"faulted_sensors"`
+}
+
+type sensor struct {
+	Point  string          `json:"point"`
+	TempC  contracts.Value `json:"temp_c,omitzero"`
+	Fault  string          `json:"fault,omitzero"`
+	Detail string          `json:"detail,omitzero"`
+}
+
+func (d *driver) getThermometry(ctx context.Context, _ string, in siloArgs) (result siloThermometry, err error) {
+	s, isSilo := d.byName[in.ID].(*silo)
+	if !isSilo {
+		names := each(d.silos, func(s *silo) string { return s.Name })
+		return result, contracts.Errorf(contracts.CodeUnknownDevice, "no silo is named %.80q%s", in.ID, suggest.Hint(in.ID, slices.Values(names)))
+	}
+	seen := d.watch(ctx, s)
+	if err := seen.unreachable(); err != nil {
+		return result, fmt.Errorf("the temperature of %s is not known: %w", s.Name, err)
+	}
+	if fault := seen.points["max_temp_c"].fault; fault != nil {
+		return result, fault
+	}
+	result = siloThermometry{d.summarize(s, seen), []sensor{}, []sensor{}}
+	for _, probe := range seen.inputs {
+		if c, fault := celsius(probe); fault != nil {
+			result.Faulted = append(result.Faulted, sensor{Point: probe.name, Fault: fault.Code, Detail: fault.Message})
+		} else {
+			result.Sensors = append(result.Sensors, sensor{Point: probe.name, TempC: hundredths(c)})
+		}
+	}
+	return result, nil
+}
+
+type motorArgs struct {
+	Kind string `json:"kind"`
+	paging.Args
+}
+
+type motorList struct {
+	Motors []motorSummary `json:"motors"`
+	paging.Page
+}
+
+type motorSummary struct {
+	ID          string `json:"motor_id"`
+	Kind        string `json:"kind"`
+	Silo        string `json:"silo_id,omitzero"`
+	Description string `json:"description,omitzero"`
+	State       string `json:"state"`
+	Detail      string `json:"detail,omitzero"`
+	Command     string `json:"command"`
+	// Feedback is left out where the state shows only the command.
+	Feedback  string    `json:"feedback,omitzero"`
+	SampledAt time.Time `json:"sampled_at,omitzero"`
+}
+
+func (d *driver) listMotors(ctx context.Context, _ string, in motorArgs) (motorList, error) {
+	ofKind := slices.DeleteFunc(slices.Clone(d.motors), func(m *motor) bool { return in.Kind != "" && !strings.EqualFold(m.Kind, in.Kind) })
+	if len(ofKind) == 0 && len(d.motors) > 0 {
+		kinds := slices.Compact(slices.Sorted(slices.Values(each(d.motors, func(m *motor) string { return m.Kind }))))
+		return motorList{}, contracts.Errorf(contracts.CodeInvalidArguments, "no motor is of the kind %.64q; the kinds are %s", in.Kind, strings.Join(kinds, ", "))
+	}
+	motors, page, err := paging.Of(ofKind, in.Args)
+	if err != nil {
+		return motorList{}, err
+	}
+	return motorList{each(motors, func(m *motor) motorSummary { return m.summarize(d.watch(ctx, m)) }), page}, nil
+}
+
+func (m *motor) summarize(seen observation) motorSummary {
+	summary := motorSummary{ID: m.Name, Kind: m.Kind, Silo: m.Silo, Description: m.Description, Command: m.Command, State: stateUnknown}
+	if feedback := seen.points["running"].from[0].name; !strings.EqualFold(feedback, m.Command) {
+		summary.Feedback = feedback
+	}
+	state := seen.points["state"]
+	if state.fault != nil {
+		summary.Detail = state.fault.Message
+		return summary
+	}
+	summary.State, _ = state.value.AsText()
+	summary.Detail, summary.SampledAt = state.detail, oldest(state.from).time
+	return summary
+}
