@@ -12,6 +12,7 @@ import (
 	"github.com/plantbus/plantbus/internal/plantcmd"
 	"github.com/plantbus/plantbus/internal/service"
 	"github.com/plantbus/plantbus/services/ads"
+	"github.com/plantbus/plantbus/services/assets"
 	"github.com/plantbus/plantbus/services/esp32"
 	"github.com/plantbus/plantbus/services/mcp"
 	"github.com/plantbus/plantbus/services/modbus"
@@ -52,6 +53,10 @@ var builtins = []builtin{
 	{
 		name: "esp32", devices: esp32.Check,
 		run: func(ctx context.Context, env service.Env, _ wiring) error { return esp32.Run(ctx, env) },
+	},
+	{
+		name: config.AssetsService, devices: assets.Devices, check: assets.Check,
+		run: func(ctx context.Context, env service.Env, _ wiring) error { return assets.Run(ctx, env) },
 	},
 	{
 		name: identity.Facade,

@@ -3,6 +3,7 @@ package mcp
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"reflect"
@@ -77,7 +78,7 @@ func newCatalog(f *facade, toolsets []string) (*catalog, error) {
 			f.addTool(t, core.handle)
 		}
 	}
-	if err := c.addTagTools(); err != nil {
+	if err := errors.Join(c.addTagTools(), c.addMotorTool()); err != nil {
 		return nil, err
 	}
 	f.client.Conn.Subscribe(c.receive, contracts.ChannelManifest, "+")

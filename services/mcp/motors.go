@@ -1,0 +1,66 @@
+package mcp
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/suggest"
+)
+
+// addMotorTool lists the write of a motor's command point under the motor's name.
+// The policy puts a motor's limits on the point, so the tool adds none.
+func (c *catalog) addMotorTool() error {
+	if !slices.Contains(c.services, config.Service{Name: config.AssetsService, Driver: config.AssetsService}) {
+		return nil
+	}
+	t, err := newTool(contracts.Operation{
+		Name: "trigger_motor_action", Action: true, Destructive: true,
+		Description: "Starts or stops a motor, if the safety policy permits it, and checks its feedback. By default a dry run that shows every check and warning. To act, repeat the call with dry_run=false, operator_id, reason and the dry run's command_id.",
+		InputSchema: object("motor_id action",
+			`"motor_id": {"type":"string","minLength":1,"description":"From list_motors."}`,
+			`"action": {"type":"string","enum":["start","stop"],"description":"A start needs a motor that is stopped and has no fault. A stop needs neither."}`,
+			`"for": {"type":"string","maxLength":40,"description":"With start: a duration such as 2h, after which the motor is stopped."}`),
+	})
+	if err != nil {
+		return fmt.Errorf("the tool trigger_motor_action: %w", err)
+	}
+	if c.core[t.definition.Name] = c.wants(config.AssetsService); c.core[t.definition.Name] {
+		c.f.addTool(t, c.f.triggerMotorAction)
+	}
+	return nil
+}
+
+func (f *facade) triggerMotorAction(ctx context.Context, args arguments) (any, error) {
+	assets, name, action := f.client.Plant.Assets, args.text("motor_id"), args.text("action")
+	motor, known := assets.Motor(name)
+	if !known {
+		var names []string
+		for _, m := range assets.Motors {
+			names = append(names, m.Name)
+		}
+		return nil, contracts.Errorf(contracts.CodeUnknownDevice, "no motor is named %.80q%s", name, suggest.Hint(name, slices.Values(names)))
+	}
+	request, err := newRequest(ctx, args, false)
+	if err != nil {
+		return nil, err
+	}
+	request.Device, request.Point, _ = strings.Cut(motor.Command, "/")
+	args["value"] = contracts.Bool(action == "start").AppendJSON(nil)
+	if err := args.fillWrite(&request); err != nil {
+		return nil, err
+	}
+	result, err := f.submit(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	result.Action = action
+	result.Data, err = json.Marshal(struct {
+		Motor string `json:"motor_id"`
+	}{motor.Name})
+	return result, err
+}
