@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/glob"
 	"github.com/plantbus/plantbus/services/ads/internal/ams"
 	"github.com/plantbus/plantbus/services/ads/internal/symbols"
 )
@@ -51,11 +51,10 @@ type keys struct {
 // profile is a machine as configured and checked.
 type profile struct {
 	keys
-	name     string
-	node     config.Node
-	target   ams.Address
-	local    ams.NetID
-	writable []*regexp.Regexp
+	name   string
+	node   config.Node
+	target ams.Address
+	local  ams.NetID
 }
 
 // Check describes the plant's ADS machines, whichever instance serves them,
@@ -151,13 +150,6 @@ func loadProfile(device config.Device) (*profile, error) {
 	if !hasKey(device.Node, "writable") {
 		p.Writable = []string{"*button*"}
 	}
-	for _, pattern := range p.Writable {
-		// Only * is special, so the brackets of an element mean themselves.
-		compiled, err := regexp.Compile(`(?i)^` + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, `.*`) + `$`)
-		if check("writable", err == nil, "%.80q is not a usable pattern", pattern); err == nil {
-			p.writable = append(p.writable, compiled)
-		}
-	}
 	return p, errors.Join(problems...)
 }
 
@@ -206,7 +198,7 @@ func (p *profile) whyReadOnly(tag symbols.Tag) string {
 		return "the PLC marks it read-only"
 	case p.ReadOnly:
 		return "the machine is configured with read_only: true"
-	case !slices.ContainsFunc(p.writable, func(pattern *regexp.Regexp) bool { return pattern.MatchString(tag.Name) }):
+	case !slices.ContainsFunc(p.Writable, func(pattern string) bool { return glob.Name(pattern, tag.Name) }):
 		return "it matches nothing in the machine's writable list"
 	}
 	return ""
