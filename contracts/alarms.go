@@ -1,0 +1,116 @@
+package contracts
+
+import (
+	"slices"
+	"time"
+)
+
+// Alarms is the name of the service that keeps the plant's alarms.
+const Alarms = "alarms"
+
+// The queries that the alarms service answers, with their arguments and results.
+const (
+	OpAlerts      = "alerts"      // nothing; [AlertList]
+	OpAlertOrder  = "order"       // [AlertOrder]; the [Alert] as it then stands
+	OpTransitions = "transitions" // [TransitionsQuery]; a list of [Transition], oldest first
+)
+
+// EventTransition is the kind of event that holds a [Transition].
+const EventTransition = "transition"
+
+// Severity is how urgent an [Alert] is.
+type Severity string
+
+// The severities, from the lowest.
+const (
+	SeverityInfo     Severity = "info"
+	SeverityWarning  Severity = "warning"
+	SeverityCritical Severity = "critical"
+)
+
+// Rank orders the severities from 1 up. Any other text has 0.
+func (s Severity) Rank() int {
+	return 1 + slices.Index([]Severity{SeverityInfo, SeverityWarning, SeverityCritical}, s)
+}
+
+// Alert is an alarm as the alarms service keeps it. Active and Acknowledged are independent.
+type Alert struct {
+	// ID stays the same each time that the same trouble comes back.
+	ID       string   `json:"id"`
+	Target   string   `json:"target"`
+	Kind     string   `json:"kind"`
+	Severity Severity `json:"severity"`
+	Detail   string   `json:"detail"`
+	// Since is when it last became active, or worse.
+	Since          time.Time `json:"since"`
+	Active         bool      `json:"active"`
+	ClearedAt      time.Time `json:"cleared_at,omitzero"`
+	Acknowledged   bool      `json:"acknowledged"`
+	AcknowledgedBy string    `json:"acknowledged_by,omitzero"`
+	Shelved        Shelf     `json:"shelved,omitzero"`
+	// Affects names the silos, motors and rules that this trouble leaves unobserved.
+	Affects []string `json:"affects,omitempty"`
+	// CannotClear says which input is bad. Detail may then be out of date.
+	CannotClear string `json:"cannot_clear,omitzero"`
+}
+
+// IsShelved reports whether a person has set a aside.
+func (a Alert) IsShelved() bool { return !a.Shelved.Until.IsZero() }
+
+// Shelf is a person's decision to set an [Alert] aside for a time.
+type Shelf struct {
+	Until  time.Time `json:"until"`
+	By     string    `json:"by"`
+	Reason string    `json:"reason"`
+}
+
+// AlertList is the state of the plant's alarms, as evaluated after the query arrived.
+type AlertList struct {
+	// Alerts are those that are active, unacknowledged or shelved, the most urgent first.
+	Alerts     []Alert      `json:"alerts"`
+	Unobserved []Unobserved `json:"unobserved"`
+}
+
+// Unobserved is something about which the lack of an alarm says nothing.
+type Unobserved struct {
+	Target string `json:"target"`
+	Reason string `json:"reason"`
+}
+
+// AlertOrder carries a person's signed [Order] to acknowledge, shelve or unshelve.
+type AlertOrder struct {
+	Order Envelope `json:"order"`
+}
+
+// Change is what happened to an [Alert].
+type Change string
+
+// The changes.
+const (
+	ChangeRaised       Change = "raised"
+	ChangeWorsened     Change = "worsened" // a higher severity, or one more faulty sensor
+	ChangeEased        Change = "eased"    // a lower severity
+	ChangeCleared      Change = "cleared"
+	ChangeAcknowledged Change = "acknowledged"
+	ChangeShelved      Change = "shelved"
+	ChangeUnshelved    Change = "unshelved"
+)
+
+// Transition is one change of an alert, with the alert as it then stood.
+type Transition struct {
+	// Seq counts a site's transitions from 1, so that a repeat or a gap shows.
+	Seq    int64     `json:"seq"`
+	Time   time.Time `json:"ts"`
+	Change Change    `json:"change"`
+	// Was is the severity before it worsened or eased.
+	Was Severity `json:"was,omitzero"`
+	// By is the person, if it was one's order.
+	By     string `json:"by,omitzero"`
+	Reason string `json:"reason,omitzero"`
+	Alert  Alert  `json:"alert"`
+}
+
+// TransitionsQuery asks for the next transitions that are still kept. An empty answer is the end.
+type TransitionsQuery struct {
+	After int64 `json:"after"`
+}

@@ -1,0 +1,149 @@
+// Package alarms is the service that watches the plant, keeps its alarms and
+// tells people, with its tool and its subcommands.
+//
+// It stands on the bus itself and not on the driver SDK: it owns no device,
+// and takes orders that must not become tools.
+package alarms
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/client"
+	"github.com/plantbus/plantbus/internal/service"
+	"github.com/plantbus/plantbus/internal/statedir"
+	"github.com/plantbus/plantbus/internal/toolschema"
+	"github.com/plantbus/plantbus/internal/version"
+	"github.com/plantbus/plantbus/sdk/bus"
+)
+
+// period is the time between two evaluations that nobody has asked for.
+const period = time.Second
+
+type server struct {
+	settings
+	client.Client
+	log      *slog.Logger
+	board    *board
+	surveyor *surveyor
+	schema   *toolschema.Schema
+	// asked wakes the loop for those who wait on next.
+	asked chan struct{}
+
+	mu sync.Mutex
+	// next is closed once an evaluation that has not begun yet has ended.
+	next chan struct{}
+}
+
+// Run watches the plant until ctx ends.
+func Run(ctx context.Context, env service.Env) (err error) {
+	s := &server{log: env.Log(), Client: client.Client{Plant: env.Plant}, asked: make(chan struct{}, 1), next: make(chan struct{})}
+	if s.settings, err = load(env.Plant); err != nil {
+		return err
+	}
+	if s.schema, err = toolschema.Compile(alertsTool.InputSchema); err != nil {
+		return err
+	}
+	if s.Conn, err = bus.New(env.Bus); err != nil {
+		return err
+	}
+	manifest, err := s.Conn.Sign(contracts.Manifest{
+		Site: s.Conn.Site(), Service: s.Conn.Name(), Version: version.String(), Time: time.Now(), Operations: []contracts.Operation{alertsTool},
+	})
+	if err != nil {
+		return err
+	}
+	release, err := statedir.Lock(env.StateDir)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if s.board, err = openBoard(env.StateDir, s.log); err != nil {
+		return fmt.Errorf("open the alarms' state: %w", err)
+	}
+	defer s.board.close()
+
+	s.surveyor = newSurveyor(s.Client, s.watched.Inputs())
+	s.Conn.ServeQueries(ctx, s.answer)
+	s.Conn.OnConnect(func() {
+		_ = s.Conn.Retain(manifest.Bytes(), contracts.ChannelManifest, s.Conn.Name()) // the next connection announces again
+	})
+	s.Conn.SetPresence(contracts.Presence{})
+	s.Conn.Start()
+	defer s.Conn.Close()
+
+	var telling sync.WaitGroup
+	defer telling.Wait()
+	if s.webhook != nil {
+		telling.Go(func() { s.webhook.run(ctx, s.board, s.log) })
+	}
+	s.watch(ctx)
+	return nil
+}
+
+// watch makes every evaluation, so that any number of askers share one.
+func (s *server) watch(ctx context.Context) {
+	ticker := time.NewTicker(period)
+	defer ticker.Stop()
+	problem := ""
+	for {
+		select {
+		case <-ticker.C:
+		case <-s.asked:
+		case <-ctx.Done():
+			return
+		}
+		s.mu.Lock()
+		done := s.next
+		s.next = make(chan struct{})
+		s.mu.Unlock()
+
+		survey := s.surveyor.survey(ctx)
+		if ctx.Err() != nil {
+			return // its questions were cut short, which says nothing of the plant
+		}
+		s.board.observe(s.watched.Judge(survey), time.Now())
+		if survey.CutOff == "" {
+			s.publish()
+		}
+		if s.webhook == nil {
+			s.board.skip(toWebhook) // one that is added later is not sent the past
+		}
+		if now := s.board.save(); now != problem {
+			problem = now
+			s.Conn.SetPresence(contracts.Presence{Problem: problem})
+		}
+		close(done)
+	}
+}
+
+// wake asks for an evaluation, and returns what is closed when that has ended.
+func (s *server) wake() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	select {
+	case s.asked <- struct{}{}:
+	default:
+	}
+	return s.next
+}
+
+// publish sends the transitions that the bus has not had, those from while it was away too.
+func (s *server) publish() {
+	for {
+		t, _, ok := s.board.nextFor(toBus)
+		if !ok {
+			return
+		}
+		payload, err := json.Marshal(t)
+		if err != nil || s.Conn.Publish(payload, contracts.ChannelEvent, s.Conn.Name(), contracts.EventTransition) != nil {
+			return
+		}
+		s.board.advance(toBus, t.Seq)
+	}
+}

@@ -1,0 +1,151 @@
+package alarms
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/cli"
+	"github.com/plantbus/plantbus/internal/suggest"
+)
+
+// Command is `plantbus alarms`.
+type Command struct {
+	List     listCommand     `cmd:"" default:"withargs" help:"List the alarms, and what is unobserved. This is the default."`
+	Ack      ackCommand      `cmd:"" aliases:"acknowledge" help:"Record that you have seen an alarm. That does not clear it."`
+	Shelve   shelveCommand   `cmd:"" help:"Set an alarm aside for a time, or until it gets worse."`
+	Unshelve unshelveCommand `cmd:"" help:"Bring a shelved alarm back early."`
+}
+
+type listCommand struct{ cli.Output }
+
+func (cmd *listCommand) Run(ctx context.Context, env *cli.Env) error {
+	c, err := env.Connect(ctx, "")
+	if err != nil {
+		return err
+	}
+	defer c.Conn.Close()
+	list, err := c.Alerts(ctx)
+	switch {
+	case err != nil:
+		return fmt.Errorf("the alarms are not known: %w", err)
+	case cmd.JSON:
+		return env.PrintJSON(list)
+	}
+	rows := [][]string{{"No alarm is listed."}}
+	if len(list.Alerts) > 0 {
+		rows = alertRows(c.Plant.Timezone, list.Alerts...)
+	}
+	if err := env.PrintTable(rows); err != nil || len(list.Unobserved) == 0 {
+		return err
+	}
+	rows = [][]string{nil, {"UNOBSERVED", "REASON"}}
+	for _, u := range list.Unobserved {
+		rows = append(rows, []string{u.Target, u.Reason})
+	}
+	return env.PrintTable(rows)
+}
+
+func alertRows(zone *time.Location, alerts ...contracts.Alert) [][]string {
+	rows := [][]string{{"ID", "SEVERITY", "STATE", "SINCE", "DETAIL"}}
+	for _, a := range alerts {
+		state := []string{"cleared", "unacknowledged"}
+		if a.Active {
+			state[0] = "active"
+		}
+		if a.Acknowledged {
+			state[1] = "acknowledged by " + a.AcknowledgedBy
+		}
+		if a.IsShelved() {
+			state = append(state, fmt.Sprintf("shelved by %s until %s", a.Shelved.By, a.Shelved.Until.In(zone).Format(time.RFC3339)))
+		}
+		if a.CannotClear != "" {
+			a.Detail += " It cannot clear: " + a.CannotClear + "."
+		}
+		rows = append(rows, []string{a.ID, string(a.Severity), strings.Join(state, ", "), a.Since.In(zone).Format(time.RFC3339), a.Detail})
+	}
+	return rows
+}
+
+// signed is embedded by the subcommands that a person signs.
+type signed struct {
+	Alarm string `arg:"" help:"The alarm's id or, if that is clear, its target or its rule's name."`
+	As    string `required:"" placeholder:"NAME" help:"The person who signs."`
+	cli.Output
+}
+
+type ackCommand struct {
+	signed
+	Reason string `placeholder:"TEXT" help:"A remark for the audit log."`
+}
+
+func (cmd *ackCommand) Run(ctx context.Context, env *cli.Env) error {
+	return cmd.send(ctx, env, contracts.Order{Kind: contracts.OrderAcknowledge, Reason: cmd.Reason})
+}
+
+type shelveCommand struct {
+	signed
+	For    time.Duration `required:"" placeholder:"DURATION" help:"For how long, such as 30m or 8h."`
+	Reason string        `required:"" placeholder:"TEXT" help:"Why, for the next shift and the audit log."`
+}
+
+func (cmd *shelveCommand) Run(ctx context.Context, env *cli.Env) error {
+	return cmd.send(ctx, env, contracts.Order{Kind: contracts.OrderShelve, For: contracts.Millis(max(cmd.For, 0)), Reason: cmd.Reason})
+}
+
+type unshelveCommand struct {
+	signed
+	Reason string `placeholder:"TEXT" help:"A remark for the audit log."`
+}
+
+func (cmd *unshelveCommand) Run(ctx context.Context, env *cli.Env) error {
+	return cmd.send(ctx, env, contracts.Order{Kind: contracts.OrderUnshelve, Reason: cmd.Reason})
+}
+
+func (s *signed) send(ctx context.Context, env *cli.Env, order contracts.Order) error {
+	c, err := env.Connect(ctx, s.As)
+	if err != nil {
+		return err
+	}
+	defer c.Conn.Close()
+	list, err := c.Alerts(ctx)
+	if err != nil {
+		return err
+	}
+	alert, err := choose(list.Alerts, s.Alarm)
+	if err != nil {
+		return err
+	}
+	if alert, err = c.OrderAlert(ctx, alert, order); err != nil {
+		return err
+	}
+	if s.JSON {
+		return env.PrintJSON(alert)
+	}
+	return env.PrintTable(alertRows(c.Plant.Timezone, alert))
+}
+
+// choose takes one alarm, and never guesses: a person answers for each that they acknowledge.
+func choose(alerts []contracts.Alert, name string) (contracts.Alert, error) {
+	var all, meant []string
+	var found contracts.Alert
+	for _, a := range alerts {
+		if a.ID == name {
+			return a, nil
+		}
+		if strings.EqualFold(a.ID, name) || strings.EqualFold(a.Target, name) || strings.EqualFold(a.ID, "rule:"+name) {
+			found, meant = a, append(meant, cli.Plain(a.ID))
+		}
+		all = append(all, cli.Plain(a.ID))
+	}
+	switch len(meant) {
+	case 0:
+		return found, fmt.Errorf("no alarm is listed as %.200q%s", name, suggest.Hint(name, slices.Values(all)))
+	case 1:
+		return found, nil
+	}
+	return contracts.Alert{}, fmt.Errorf("%q has several alarms; name one of %s", name, strings.Join(meant, ", "))
+}

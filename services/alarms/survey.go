@@ -1,0 +1,173 @@
+package alarms
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/client"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/sdk/bus"
+	"github.com/plantbus/plantbus/services/alarms/internal/watch"
+)
+
+const (
+	// patience bounds each half of a survey: asking the services, and reading the inputs.
+	patience    = 3 * time.Second
+	busPatience = period / 2
+	// pointsPerRead keeps a query with the longest names within the bus's limit.
+	pointsPerRead = 200
+)
+
+// surveyor asks the plant how it is.
+type surveyor struct {
+	client.Client
+	inputs map[string][]string
+	// devices has every service that is watched, and the devices that it must report on.
+	devices map[string][]string
+
+	// mu guards heard, and the survey under way.
+	mu sync.Mutex
+	// heard holds the alarms that services have announced since the last survey.
+	// Asking would miss one that is over quickly, or is a service's last word.
+	heard map[string][]contracts.Alarm
+}
+
+// newSurveyor must come before the connection starts.
+func newSurveyor(c client.Client, inputs map[string][]string) *surveyor {
+	s := &surveyor{Client: c, inputs: inputs, devices: map[string][]string{contracts.Policy: nil}, heard: map[string][]contracts.Alarm{}}
+	for _, service := range c.Plant.Services {
+		s.devices[service.Name] = nil
+	}
+	for _, device := range c.Plant.Devices {
+		if device.Service != config.AssetsService {
+			s.devices[device.Service] = append(s.devices[device.Service], device.Name)
+		}
+	}
+	c.Conn.Subscribe(s.hear, contracts.ChannelEvent, "+", contracts.EventAlarm)
+	return s
+}
+
+func (s *surveyor) hear(m bus.Message) {
+	var alarm contracts.Alarm
+	service := m.Names[0]
+	if _, watched := s.devices[service]; !watched || m.Retained || len(m.Payload) > contracts.MaxRequest || json.Unmarshal(m.Payload, &alarm) != nil || !alarm.Active {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.heard[service]) < watch.MostOwnAlarms {
+		s.heard[service] = append(s.heard[service], alarm)
+	}
+}
+
+func (s *surveyor) survey(ctx context.Context) watch.Survey {
+	var survey watch.Survey
+	err := s.connected(ctx)
+	if err == nil {
+		survey = s.ask(ctx)
+		err = s.connected(ctx) // or a bus lost half-way would pass for every service failing
+	}
+	if err != nil {
+		return watch.Survey{CutOff: "the alarms service is " + err.Error()}
+	}
+	return survey
+}
+
+func (s *surveyor) connected(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, busPatience)
+	defer cancel()
+	return s.Conn.Ready(ctx)
+}
+
+func (s *surveyor) ask(ctx context.Context) watch.Survey {
+	survey := watch.Survey{Services: map[string]watch.Service{}, Devices: map[string]contracts.DeviceStatus{}, Readings: map[string]contracts.Reading{}}
+	forEach(ctx, s.devices, func(ctx context.Context, service string, devices []string) {
+		report, statuses := s.askService(ctx, service, devices)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		report.Alarms = append(report.Alarms, s.heard[service]...)
+		delete(s.heard, service)
+		survey.Services[service] = report
+		for _, status := range statuses {
+			survey.Devices[status.Name] = status
+		}
+	})
+	forEach(ctx, s.inputs, func(ctx context.Context, device string, points []string) {
+		// Asking what is known to be away would only hold up every other alarm.
+		service, _ := s.Plant.Owner(device)
+		if status := survey.Devices[device]; survey.Services[service].Silent != "" || !status.Online && !status.LastErrorAt.IsZero() {
+			return
+		}
+		for chunk := range slices.Chunk(points, pointsPerRead) {
+			readings := s.read(ctx, device, chunk)
+			s.mu.Lock()
+			for i, point := range chunk {
+				survey.Readings[device+"/"+point] = readings[i]
+			}
+			s.mu.Unlock()
+		}
+	})
+	return survey
+}
+
+func forEach(ctx context.Context, all map[string][]string, ask func(context.Context, string, []string)) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var asking sync.WaitGroup
+	// A service answers only so many queries at once, and agents have theirs.
+	slots := make(chan struct{}, 256)
+	for name, parts := range all {
+		slots <- struct{}{}
+		asking.Go(func() {
+			defer func() { <-slots }()
+			ask(ctx, name, parts)
+		})
+	}
+	asking.Wait()
+}
+
+// askService returns a status for each of the devices, unless the service is silent.
+func (s *surveyor) askService(ctx context.Context, name string, devices []string) (report watch.Service, statuses []contracts.DeviceStatus) {
+	alarms, err := bus.Ask[[]contracts.Alarm](ctx, s.Conn, name, contracts.OpAlarms, nil)
+	if err != nil && contracts.AsError(err, "").Code == contracts.CodeUnknownOperation {
+		err = nil // a service that is not built on the SDK need have no alarms
+	}
+	var answered []contracts.DeviceStatus
+	if err == nil && len(devices) > 0 {
+		answered, err = bus.Ask[[]contracts.DeviceStatus](ctx, s.Conn, name, contracts.OpDevices, nil)
+	}
+	presence := s.Conn.Presence(name)
+	switch {
+	case !presence.Online:
+		return watch.Service{Silent: "the service " + name + " is offline"}, nil
+	case err != nil:
+		return watch.Service{Silent: fmt.Sprintf("the service %s does not report: %.200s", name, err)}, nil
+	}
+	for _, device := range devices {
+		status := contracts.DeviceStatus{Name: device, LastError: "the service " + name + " does not describe it", LastErrorAt: time.Now()}
+		if i := slices.IndexFunc(answered, func(d contracts.DeviceStatus) bool { return d.Name == device }); i >= 0 {
+			status = answered[i]
+		}
+		statuses = append(statuses, status)
+	}
+	return watch.Service{Problem: presence.Problem, Alarms: alarms}, statuses
+}
+
+// read returns a reading for each point. A failure is its quality.
+func (s *surveyor) read(ctx context.Context, device string, points []string) []contracts.Reading {
+	page, err := s.Read(ctx, contracts.ReadQuery{Device: device, Points: points, Passive: true})
+	if err == nil {
+		return page.Readings
+	}
+	failure := contracts.AsError(err, contracts.CodeNoAnswer)
+	if half := len(points) / 2; half > 0 && failure.Code == contracts.CodeUnknownPoint {
+		// One misspelled tag must not blind the device's other rules.
+		return append(s.read(ctx, device, points[:half]), s.read(ctx, device, points[half:])...)
+	}
+	return slices.Repeat([]contracts.Reading{{Quality: failure.Code, Detail: failure.Message}}, len(points))
+}
