@@ -19,6 +19,7 @@ import (
 	"github.com/plantbus/plantbus/internal/plantcmd"
 	"github.com/plantbus/plantbus/internal/version"
 	"github.com/plantbus/plantbus/services/ads"
+	"github.com/plantbus/plantbus/services/alarms"
 	"github.com/plantbus/plantbus/services/esp32"
 	"github.com/plantbus/plantbus/services/modbus"
 	"github.com/plantbus/plantbus/services/policy"
@@ -47,6 +48,7 @@ type commandLine struct {
 	Confirm plantcmd.Confirm `cmd:"" group:"Look and act" help:"Confirm or cancel your own pending command, such as a write of a PLC tag."`
 
 	Policy policy.Commands `embed:"" group:"Safety policy"`
+	Alarms alarms.Command  `cmd:"" group:"Alarms" help:"List, acknowledge and shelve alarms."`
 	Modbus modbus.Command  `cmd:"" group:"Modbus" help:"Tools for Modbus devices."`
 	ADS    ads.Command     `cmd:"" name:"ads" group:"ADS" help:"Set up, browse and read TwinCAT PLCs."`
 	ESP32  esp32.Command   `cmd:"" name:"esp32" group:"ESP32" help:"Tools for ESP32 modules."`

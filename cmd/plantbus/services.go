@@ -12,6 +12,7 @@ import (
 	"github.com/plantbus/plantbus/internal/plantcmd"
 	"github.com/plantbus/plantbus/internal/service"
 	"github.com/plantbus/plantbus/services/ads"
+	"github.com/plantbus/plantbus/services/alarms"
 	"github.com/plantbus/plantbus/services/assets"
 	"github.com/plantbus/plantbus/services/esp32"
 	"github.com/plantbus/plantbus/services/mcp"
@@ -57,6 +58,11 @@ var builtins = []builtin{
 	{
 		name: config.AssetsService, devices: assets.Devices, check: assets.Check,
 		run: func(ctx context.Context, env service.Env, _ wiring) error { return assets.Run(ctx, env) },
+	},
+	{
+		name: config.AlarmsService, check: alarms.Check,
+		devices: func(*config.Plant) ([]contracts.Device, error) { return nil, nil }, // it has a section, and no device
+		run:     func(ctx context.Context, env service.Env, _ wiring) error { return alarms.Run(ctx, env) },
 	},
 	{
 		name: identity.Facade,
