@@ -34,7 +34,7 @@ func awaitReadyz(t testing.TB, mcpURL string, want int) {
 func TestServicesStartInAnyOrderAndOutliveTheBroker(t *testing.T) {
 	t.Parallel()
 	p := newPlant(t)
-	services := []string{"mcp", "modbus", "policy"}
+	services := append([]string{"mcp", "modbus", "policy"}, alwaysRunning...)
 	for _, name := range services {
 		service := p.launch(name, "--allow-writes")
 		service.await(&service.stderr, "not connected to the bus")
@@ -189,6 +189,9 @@ func TestOversizedAndMalformedMessagesStopNoService(t *testing.T) {
 
 	p.write("speed", "100").outcome(contracts.StatusApplied)
 	p.expectWrites(100)
+	for _, name := range alwaysRunning {
+		p.serve(name)
+	}
 	awaitReadyz(t, url, http.StatusOK)
 	watch.await(&watch.stdout, "speed=100")
 	for _, name := range []string{"mcp", "modbus", "policy", "broker"} {

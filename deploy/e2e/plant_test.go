@@ -57,6 +57,9 @@ policy:
         - {require: 'point("gauge/level") > 10', max_age: 500ms, message: Fill the tank first.}
 `
 
+// alwaysRunning are the services that /readyz waits for in every plant, beside the policy.
+var alwaysRunning = []string{"assets"}
+
 // The upper words of float32 values, whose lower words are zero.
 const (
 	float50  = 0x4248
@@ -95,7 +98,7 @@ func newPlant(t testing.TB) *plant {
 	p.gauge.Set(modbussim.InputRegisters, 0, float50, 0)
 	p.configure(fmt.Sprintf(millYAML, devices.Addr().Port))
 
-	_, err = p.store.Ensure("modbus")
+	_, err = p.store.Ensure(append([]string{"modbus"}, alwaysRunning...)...)
 	testkit.Must(t, err)
 	p.token, err = p.store.Add("claude", contracts.KindAgent, []string{"operator"})
 	testkit.Must(t, err)
@@ -205,7 +208,7 @@ func (p *plant) credentials(name string) contracts.Credentials {
 // connect joins the bus from the test itself. Each setUp may subscribe first.
 func (p *plant) connect(name string, setUp ...func(*bus.Conn)) client.Client {
 	p.t.Helper()
-	plant, err := config.Load(p.configFile(), "modbus")
+	plant, err := config.Load(p.configFile(), append([]string{"modbus", "ads", "esp32"}, alwaysRunning...)...)
 	testkit.Must(p.t, err)
 	conn, err := bus.New(bus.Config{URL: p.busURL(), Credentials: p.credentials(name), RegistryFile: p.store.Dir.Registry(), Logger: testkit.Logger(p.t)})
 	testkit.Must(p.t, err)
