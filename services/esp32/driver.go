@@ -26,10 +26,7 @@ func Run(ctx context.Context, env service.Env) error {
 	if len(profiles) == 0 {
 		return fmt.Errorf("%s gives no ESP32 module to the service %s", env.Plant.File(), env.Name())
 	}
-	d, err := newDriver(profiles, env.StateDir, env.Log())
-	if err != nil {
-		return err
-	}
+	d := newDriver(profiles, env.StateDir, env.Log())
 	defer d.startSearching()()
 	return sdk.Serve(ctx, sdk.Options{Bus: env.Bus, AllowWrites: env.AllowWrites, StateDir: env.StateDir}, d)
 }
@@ -48,17 +45,17 @@ type driver struct {
 	sweeping, scanning sync.Mutex
 }
 
-func newDriver(profiles []*profile, stateDir string, log *slog.Logger) (*driver, error) {
-	memory, err := openMemory(stateDir)
-	if err != nil {
-		return nil, err
+func newDriver(profiles []*profile, stateDir string, log *slog.Logger) *driver {
+	memory := openMemory(stateDir)
+	if memory.damage != nil {
+		log.Error("no SiloScan probe is read", "cause", memory.damage)
 	}
 	d := &driver{byName: map[string]*module{}, memory: memory, log: log, changed: make(chan struct{}, 1)}
 	for _, p := range profiles {
 		m := newModule(d, p)
 		d.modules, d.byName[p.spec.Name] = append(d.modules, m), m
 	}
-	return d, nil
+	return d
 }
 
 func (d *driver) Describe(context.Context) ([]contracts.Device, error) {

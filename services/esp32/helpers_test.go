@@ -106,9 +106,7 @@ func rigIn(t *testing.T, stateDir string, entries ...string) rig {
 	t.Helper()
 	profiles, err := load(parse(t, plantYAML(entries...)), section)
 	testkit.Must(t, err)
-	d, err := newDriver(profiles, stateDir, testkit.Logger(t))
-	testkit.Must(t, err)
-	return rig{d, t}
+	return rig{newDriver(profiles, stateDir, testkit.Logger(t)), t}
 }
 
 func (r rig) searching() rig {

@@ -37,17 +37,20 @@ type memoryFile struct {
 // locked before any module is read.
 type memory struct {
 	path string
+	// damage is why the file cannot be read. It is then left as it is, and no probe
+	// is believed, but relays still work: a timed run may be waiting for its end.
+	damage error
 
 	mu      sync.Mutex
 	modules map[string]record
 	unsaved bool
 }
 
-func openMemory(dir string) (*memory, error) {
+func openMemory(dir string) *memory {
 	m := &memory{path: filepath.Join(dir, "modules.json"), modules: map[string]record{}}
 	data, err := os.ReadFile(m.path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return m, nil
+		return m
 	}
 	var file memoryFile
 	if err == nil {
@@ -57,10 +60,11 @@ func openMemory(dir string) (*memory, error) {
 		err = fmt.Errorf("its format is %d, and this version of plantbus reads %d", file.Version, memoryFormat)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s lists the probes that have been seen, and cannot be read; restore it, or remove it and check that no probe is missing: %w", m.path, err)
+		m.damage = fmt.Errorf("%s lists the probes that have been seen, and cannot be read; restore it, or remove it and check that no probe is missing, and then restart: %w", m.path, err)
+		return m
 	}
 	maps.Copy(m.modules, file.Modules)
-	return m, nil
+	return m
 }
 
 func (m *memory) get(name string) record {
@@ -84,7 +88,9 @@ func (m *memory) update(name string, change func(*record)) (changed bool, err er
 	if changed = !reflect.DeepEqual(r, m.modules[name]); !changed && !m.unsaved {
 		return false, nil
 	}
-	m.modules[name] = r
+	if m.modules[name] = r; m.damage != nil {
+		return changed, nil
+	}
 	data, err := json.MarshalIndent(memoryFile{memoryFormat, m.modules}, "", "  ")
 	if err == nil {
 		err = statedir.WriteFile(m.path, append(data, '\n'), 0o600)

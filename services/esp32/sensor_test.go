@@ -120,14 +120,18 @@ func TestAVanishedProbeIsMissedAfterARestartUntilItIsReplacedOrRetired(t *testin
 	restart().expect(threeProbes, "21 19 24")
 }
 
-func TestADamagedMemoryStopsTheStartAndIsKept(t *testing.T) {
+func TestADamagedMemoryIsKeptAndFaultsTheProbesAlone(t *testing.T) {
 	t.Parallel()
 	for content, want := range map[string]string{`{"version": 1, "modu`: "cannot be read", `{"version": 2}`: "format is 2", "": "cannot be read"} {
 		dir := t.TempDir()
 		path := filepath.Join(dir, "modules.json")
 		testkit.Must(t, os.WriteFile(path, []byte(content), 0o600))
-		_, err := newDriver(nil, dir, testkit.Logger(t))
-		contains(t, fmt.Sprint(err), path, want)
+		sim := simulate(t, esp32sim.Options{Firmware: esp32sim.SiloScan})
+		r := rigIn(t, dir, siloScanAt(sim.Addr(), "probes_per_cable: 3"))
+		r.expect(threeProbes, "internal_error internal_error internal_error")
+		contains(t, fmt.Sprint(r.memory.damage), path, want)
+		testkit.Must(t, r.write(false))
+		expectWrites(t, sim, false)
 		if kept, _ := os.ReadFile(path); string(kept) != content {
 			t.Errorf("the file now holds %q", kept)
 		}

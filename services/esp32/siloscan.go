@@ -160,6 +160,8 @@ func (m *module) readCable(ctx context.Context, c *firmware.Client, cable int, i
 	roms, placed := place(before.Cables[cable], probes, func(slot int) bool { return m.isRetired(cable, slot) })
 	switch {
 	case err != nil:
+	case m.driver.memory.damage != nil:
+		whole = faulted(contracts.CodeInternal, "%v", m.driver.memory.damage)
 	case len(probes) == 0:
 		whole = faulted(codeCableAbsent, "the module finds no probe on cable %d: it is unplugged or broken", cable)
 	case len(roms) > firmware.MaxProbes:
