@@ -161,9 +161,10 @@ func (c *compiler) layoutOf(name string) layout {
 	switch t := symbols.Elementary(name); {
 	case t != nil:
 		l.Size, l.ADST, l.align = t.Size, adstOf(t), t.Size
-		if t.Kind == symbols.String {
+		switch t.Kind {
+		case symbols.String:
 			l.align = 1
-		} else if t.Kind == symbols.WString {
+		case symbols.WString:
 			l.align = 2
 		}
 		return c.add(l, !c.options.TwinCAT2)

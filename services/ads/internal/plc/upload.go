@@ -35,7 +35,7 @@ type outline struct {
 	version, changes       string
 }
 
-func (o outline) String() string { return fmt.Sprint(o.sizes, []byte(o.version), []byte(o.changes)) }
+func (o outline) String() string { return fmt.Sprintf("%v %x %x", o.sizes, o.version, o.changes) }
 
 func readOutline(ctx context.Context, port *ams.Port) (o outline, err error) {
 	var info []byte
