@@ -69,6 +69,16 @@ type Step struct {
 	Do func(ctx context.Context) (Done, error)
 }
 
+type originKey struct{}
+
+// OriginOf returns the verified id and principal of the command that a [Step]'s
+// Do was given ctx for. A service that stores them with its change can say what
+// became of a command whose result was lost in a crash.
+func OriginOf(ctx context.Context) contracts.Origin {
+	origin, _ := ctx.Value(originKey{}).(contracts.Origin)
+	return origin
+}
+
 // Done is what became of a [Step].
 type Done struct {
 	// Status is applied, sent or mismatch.

@@ -34,7 +34,7 @@ func (s *service) receivePermit(m bus.Message) {
 			writing, cancel := withPermit(writing, t.issued.Add(min(permit.Deadline.Duration(), contracts.TicketLife)))
 			defer cancel()
 			if t.do != nil {
-				s.report(t, carryOut(writing, t.do))
+				s.report(t, carryOut(context.WithValue(writing, originKey{}, request.Origin), t.do))
 			} else {
 				s.report(t, s.write(writing, acting, t, permit, request))
 			}
