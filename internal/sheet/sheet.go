@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/xuri/excelize/v2"
 )
 
 const (
@@ -54,9 +56,11 @@ type Table struct {
 
 	score    int
 	complete bool
+	from1904 bool
 }
 
 // Row is one line of a table. Its cells are [Tidy], and the last is not empty.
+// A workbook's dates and times are spelled as 2030-01-31, 2030-01-31 08:00:00 or 36:30:00.
 type Row struct {
 	// Number is as an editor or a spreadsheet shows it.
 	Number int
@@ -84,6 +88,15 @@ func (t *Table) Where(r Row) string {
 		return fmt.Sprint("line ", r.Number)
 	}
 	return fmt.Sprintf("sheet %s, row %d", t.Sheet, r.Number)
+}
+
+// Column names a column for a message, by its letter and its header.
+func (t *Table) Column(column int) string {
+	letter, _ := excelize.ColumnNumberToName(column + 1) // a table has fewer columns than a sheet may
+	if header := t.Header.Cell(column); header != "" {
+		return fmt.Sprintf("%s (%.40s)", letter, header)
+	}
+	return letter
 }
 
 // Read returns the file's list, or one for each sheet that flags name. Of name, only the extension counts.

@@ -29,13 +29,17 @@ func readWorkbook(file io.Reader, wanted []string, recognise Recogniser) ([]*Tab
 			return nil, fmt.Errorf("--sheet %.80q is not among %q", name, names)
 		}
 	}
+	formats, err := newFormats(book)
+	if err != nil {
+		return nil, err
+	}
 	var tables []*Table
 	var complete []string
 	for _, name := range names {
 		if wanted != nil && !containsFold(wanted, name) {
 			continue
 		}
-		g, err := readSheet(book, name)
+		g, err := readSheet(book, name, formats)
 		if err != nil {
 			return nil, fmt.Errorf("sheet %s: %w", name, err)
 		}
@@ -43,7 +47,7 @@ func readWorkbook(file io.Reader, wanted []string, recognise Recogniser) ([]*Tab
 			continue
 		}
 		t := g.table(recognise)
-		t.Sheet, t.PointIsDecimal = name, true
+		t.Sheet, t.PointIsDecimal, t.from1904 = name, true, formats.from1904
 		if tables = append(tables, t); t.complete {
 			complete = append(complete, name)
 		}
@@ -67,16 +71,16 @@ func containsFold(names []string, name string) bool {
 	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
 }
 
-func readSheet(book *excelize.File, name string) (g grid, err error) {
+func readSheet(book *excelize.File, name string, formats *formats) (g grid, err error) {
 	rows, err := book.Rows(name)
 	if err != nil {
 		return g, err
 	}
 	defer rows.Close()
 	for number := 1; rows.Next() && number <= excelize.TotalRows; number++ {
-		// Raw, because a cell's format may show 0.001 as 0.00. A date is thus its serial number.
+		// Raw, because a cell's format may show 0.001 as 0.00.
 		cells, err := rows.Columns(excelize.Options{RawCellValue: true})
-		if err = cmp.Or(err, g.add(number, cells)); err != nil {
+		if err = cmp.Or(err, formats.spellTimes(name, number, cells), g.add(number, cells)); err != nil {
 			return g, err
 		}
 	}
