@@ -1,0 +1,144 @@
+package importer
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/plantbus/plantbus/internal/sheet"
+	"github.com/plantbus/plantbus/internal/suggest"
+)
+
+type field int
+
+const (
+	reference field = iota
+	title
+	due
+	hours
+	customer
+	priority
+	status
+	fieldCount
+)
+
+// fields have the headers that mean them, as [sheet.Key] spells those. Of two
+// columns, the one in the earlier group wins. No header for hours leaves the unit open.
+var fields = [fieldCount]struct {
+	name     string
+	required bool
+	headers  []string
+}{
+	reference: {"reference", false, []string{
+		"reference workorder workorderno workordernumber workorderid wo wono wonumber woid productionorder prodorder prodorderno manufacturingorder fertigungsauftrag",
+		"order orderno ordernr ordernumber orderid orderref job jobno jobnumber jobid ref externalid externalref auftrag auftragsnummer auftragsnr",
+		"id no nr number",
+	}},
+	title: {"title", true, []string{
+		"title titel ordertitle jobtitle", "description jobdescription orderdescription name jobname ordername bezeichnung beschreibung kurztext",
+		"itemdescription partdescription materialdescription productname partname itemname", "product part item task artikel",
+	}},
+	due: {"due_date", true, []string{
+		"duedate due dueon dueby datedue fällig fälligam fälligkeit fälligkeitsdatum",
+		"deadline deliverydate requireddate requiredby needby needbydate promisedate promiseddate liefertermin lieferdatum termin",
+		"finishdate basicfinishdate enddate shipdate endtermin eckendtermin",
+	}},
+	hours: {"estimated_hours", true, []string{
+		"estimatedhours esthours esthrs estimatedhrs estimateh estimatehours estimatedtimeh hoursestimated plannedhours planhours sollstunden planstunden",
+		"hours hrs workhours laborhours labourhours totalhours durationh durationhours durationhrs efforth efforthours workh stunden std aufwandh dauerh",
+	}},
+	customer: {"customer", false, []string{"customername clientname kundenname", "customer client kunde auftraggeber soldtoparty"}},
+	priority: {"priority", false, []string{"priority prio pri priority15 priorität prioritaet"}},
+	status:   {"status", false, []string{"status orderstatus state"}},
+}
+
+// layout has the column of each field, or -1.
+type layout [fieldCount]int
+
+// headers are what --column says. An empty one leaves the field out.
+type headers map[field]string
+
+func parseColumns(flags []string) (headers, error) {
+	var names []string
+	for _, f := range fields {
+		names = append(names, f.name)
+	}
+	given := headers{}
+	for _, flag := range flags {
+		name, header, paired := strings.Cut(flag, "=")
+		f := slices.Index(names, strings.TrimSpace(name))
+		if !paired || f < 0 {
+			return nil, fmt.Errorf("--column %.60q is not FIELD=HEADER%s", flag, suggest.Hint(name, slices.Values(names)))
+		}
+		given[field(f)] = header
+	}
+	return given, nil
+}
+
+// candidates returns the columns that fit a field best.
+func (h headers) candidates(f field, keys []string) (columns []int) {
+	groups := fields[f].headers
+	header, given := h[f]
+	if given {
+		groups = []string{sheet.Key(header)}
+	}
+	for _, group := range groups {
+		for column, key := range keys {
+			if slices.Contains(strings.Fields(group), key) && (given || !h.names(key)) {
+				columns = append(columns, column)
+			}
+		}
+		if columns != nil {
+			break
+		}
+	}
+	return columns
+}
+
+func (h headers) names(key string) bool {
+	for _, header := range h {
+		if sheet.Key(header) == key {
+			return true
+		}
+	}
+	return false
+}
+
+func keysOf(r sheet.Row) (keys []string) {
+	for _, cell := range r.Cells {
+		keys = append(keys, sheet.Key(cell))
+	}
+	return keys
+}
+
+// recognise is a [sheet.Recogniser].
+func (h headers) recognise(header sheet.Row, _ []sheet.Row) (score int, complete bool) {
+	complete, keys := true, keysOf(header)
+	for f := range fieldCount {
+		if h.candidates(f, keys) != nil {
+			score++
+		} else if fields[f].required {
+			complete = false
+		}
+	}
+	return score, complete
+}
+
+func (h headers) layOut(t *sheet.Table) (l layout, err error) {
+	keys := keysOf(t.Header)
+	for f := range fieldCount {
+		columns, name := h.candidates(f, keys), fields[f].name
+		switch l[f] = -1; {
+		case len(columns) == 1:
+			l[f] = columns[0]
+		case len(columns) > 1:
+			err = errors.Join(err, fmt.Errorf("%s: the columns %s and %s could each be the %s: rename one, or choose with --column %s=HEADER",
+				t.Where(t.Header), t.Column(columns[0]), t.Column(columns[1]), name, name))
+		case fields[f].required || h[f] != "":
+			err = errors.Join(err, fmt.Errorf("%s: no column is the %s, among %.40q: name it with --column %s=HEADER",
+				t.Where(t.Header), name, t.Header.Filled()[:min(30, len(t.Header.Filled()))], name))
+		}
+	}
+	return l, err
+}
