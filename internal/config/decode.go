@@ -106,13 +106,13 @@ func (n Node) decodeScalar(text string, into reflect.Value) (want string) {
 		}
 		into.SetBool(b)
 	case into.CanInt():
-		i, err := strconv.ParseInt(digitsAndBase(text))
+		i, err := parseWhole(strconv.ParseInt, text)
 		if err != nil || into.OverflowInt(i) {
 			return "a whole number"
 		}
 		into.SetInt(i)
 	case into.CanUint():
-		u, err := strconv.ParseUint(digitsAndBase(text))
+		u, err := parseWhole(strconv.ParseUint, text)
 		if err != nil || into.OverflowUint(u) {
 			return "a whole number from 0 to " + strconv.FormatUint(math.MaxUint64>>(64-into.Type().Bits()), 10)
 		}
@@ -129,13 +129,13 @@ func (n Node) decodeScalar(text string, into reflect.Value) (want string) {
 
 var booleans = map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}
 
-// digitsAndBase reads 0x as hexadecimal, and a leading zero as nothing:
+// parseWhole reads 0x as hexadecimal, and a leading zero as nothing:
 // manuals pad addresses with zeros, and never mean octal.
-func digitsAndBase(text string) (digits string, base, bits int) {
+func parseWhole[T int64 | uint64](parse func(digits string, base, bits int) (T, error), text string) (T, error) {
 	if hex, ok := strings.CutPrefix(strings.ToLower(text), "0x"); ok {
-		return hex, 16, 64
+		return parse(hex, 16, 64)
 	}
-	return text, 10, 64
+	return parse(text, 10, 64)
 }
 
 // value reads unquoted true, false and numbers as such, and the rest as text.
@@ -149,7 +149,7 @@ func (n Node) value(text string) contracts.Value {
 	if number, err := contracts.Number(text); err == nil {
 		return number
 	}
-	if i, err := strconv.ParseInt(digitsAndBase(text)); err == nil {
+	if i, err := parseWhole(strconv.ParseInt, text); err == nil {
 		return contracts.Int(i)
 	}
 	if f, err := strconv.ParseFloat(text, 64); err == nil && !math.IsNaN(f) && !math.IsInf(f, 0) {

@@ -100,19 +100,19 @@ func (s *site) serve(options Options) *site {
 }
 
 // serveStdio starts the facade as a principal, and returns the client's ends of its pipes.
-func (s *site) serveStdio(name string) (in io.WriteCloser, out io.ReadCloser, wait func() error) {
+func (s *site) serveStdio(name string) (in io.WriteCloser, out io.ReadCloser) {
 	stdin, in := io.Pipe()
 	out, stdout := io.Pipe()
 	ctx, cancel := context.WithCancel(context.Background())
 	env, limits, result := s.Env(name, false), s.limits, make(chan error, 1)
 	go func() { result <- run(ctx, env, Options{Stdin: stdin, Stdout: stdout}, limits) }()
-	wait = sync.OnceValue(func() error { return <-result })
+	wait := sync.OnceValue(func() error { return <-result })
 	s.stopFacade = func() {
 		cancel()
 		_ = wait()
 	}
 	s.t.Cleanup(s.stopFacade)
-	return in, out, wait
+	return in, out
 }
 
 func (s *site) awaitLog(text string) {
@@ -189,7 +189,7 @@ func (s *site) connect(w way, token string) *agent {
 	case "sse":
 		transport = &gosdk.SSEClientTransport{Endpoint: s.url + "/sse", HTTPClient: web}
 	default:
-		in, out, _ := s.serveStdio("claude")
+		in, out := s.serveStdio("claude")
 		transport = &gosdk.IOTransport{Reader: out, Writer: in}
 	}
 	a := &agent{t: s.t}

@@ -94,7 +94,7 @@ type stream struct {
 
 func (s *site) open(r *http.Request) stream {
 	s.t.Helper()
-	got, err := s.http.Do(r) //nolint:bodyclose // at cleanup
+	got, err := s.http.Do(r)
 	testkit.Must(s.t, err)
 	s.t.Cleanup(func() { got.Body.Close() })
 	if got.StatusCode != http.StatusOK {

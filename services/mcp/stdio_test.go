@@ -69,7 +69,7 @@ func TestStdioAnnouncesNothingAndEndsWithItsAgent(t *testing.T) {
 func TestStdioLimitsOpenCalls(t *testing.T) {
 	s := newSite(t, hallYAML) // nothing runs, so calls wait for the plant
 	s.limits.requests = 2
-	in, out, _ := s.serveStdio("claude")
+	in, out := s.serveStdio("claude")
 	answers := stream{t, bufio.NewReader(out), out}
 	fmt.Fprintln(in, initializeCall)
 	answers.await("serverInfo")

@@ -182,13 +182,12 @@ type workGroup struct {
 	running sync.WaitGroup
 }
 
-func (w *workGroup) start(f func()) (started bool) {
+func (w *workGroup) start(f func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !w.closed {
 		w.running.Go(f)
 	}
-	return !w.closed
 }
 
 func (w *workGroup) close() {
