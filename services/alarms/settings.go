@@ -2,6 +2,7 @@ package alarms
 
 import (
 	"errors"
+	"net/http"
 	"net/url"
 	"time"
 
@@ -60,5 +61,6 @@ func loadWebhook(node config.Node, plant *config.Plant) (*webhook, error) {
 	if err != nil || address.Scheme != "http" && address.Scheme != "https" || address.Hostname() == "" {
 		problem = errors.Join(problem, node.Get("url").Errorf("expected an address that begins with https:// or http://"))
 	}
-	return &webhook{url: address, least: least, plant: plant}, problem
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}
+	return &webhook{url: address, least: least, plant: plant, transport: transport}, problem
 }

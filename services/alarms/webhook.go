@@ -32,6 +32,8 @@ type webhook struct {
 	url   *url.URL
 	least contracts.Severity
 	plant *config.Plant
+	// A transport, unlike a client, follows no redirect and puts no URL in its errors.
+	transport http.RoundTripper
 
 	mu           sync.Mutex
 	failure      error
@@ -51,8 +53,6 @@ type notice struct {
 var errUnwanted = errors.New("it refuses the message")
 
 func (w *webhook) run(ctx context.Context, b *board, log *slog.Logger) {
-	// A transport, unlike a client, follows no redirect and puts no URL in its errors.
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}
 	for pause := firstRetry; ctx.Err() == nil; {
 		t, dropped, ok := b.nextFor(toWebhook)
 		if !ok {
@@ -64,7 +64,7 @@ func (w *webhook) run(ctx context.Context, b *board, log *slog.Logger) {
 		}
 		var err error
 		if w.wants(t) || dropped > 0 {
-			err = w.post(ctx, transport, notice{w.text(t, dropped), w.plant.Site, dropped, t})
+			err = w.post(ctx, notice{w.text(t, dropped), w.plant.Site, dropped, t})
 			if ctx.Err() == nil {
 				w.note(err, log)
 			}
@@ -86,7 +86,7 @@ func (w *webhook) wants(t contracts.Transition) bool {
 	return max(t.Alert.Severity.Rank(), t.Was.Rank()) >= w.least.Rank() && (!t.Alert.IsShelved() || t.By != "")
 }
 
-func (w *webhook) post(ctx context.Context, transport http.RoundTripper, n notice) error {
+func (w *webhook) post(ctx context.Context, n notice) error {
 	body, err := json.Marshal(n)
 	if err != nil {
 		return fmt.Errorf("%w: %w", errUnwanted, err)
@@ -102,7 +102,7 @@ func (w *webhook) post(ctx context.Context, transport http.RoundTripper, n notic
 		password, _ := user.Password()
 		request.SetBasicAuth(user.Username(), password)
 	}
-	response, err := transport.RoundTrip(request)
+	response, err := w.transport.RoundTrip(request)
 	if failed, ok := errors.AsType[*net.OpError](err); ok {
 		err = failed.Err // without the address
 	}

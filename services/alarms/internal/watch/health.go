@@ -62,14 +62,12 @@ func (j *judge) sortFaults() {
 	}
 	for device, status := range j.survey.Devices {
 		for name, quality := range status.Faults {
-			point, isProbe := device+"/"+name, false
-			for _, silo := range j.plant.Assets.Silos {
-				if slices.ContainsFunc(silo.Probes, func(probes string) bool { return glob.Target(probes, point) }) {
-					isProbe = true
-					add(j.probes, silo.Name, point, quality)
-				}
+			point := device + "/" + name
+			silos := j.silosOf(point)
+			for _, silo := range silos {
+				add(j.probes, silo, point, quality)
 			}
-			if !isProbe && !j.ignores(point) {
+			if len(silos) == 0 && !j.ignores(point) {
 				add(j.sensors, device, point, quality)
 			}
 		}
@@ -82,6 +80,16 @@ func (j *judge) sortFaults() {
 			}
 		}
 	}
+}
+
+// silosOf names the silos that a point is a probe of.
+func (j *judge) silosOf(point string) (names []string) {
+	for _, silo := range j.plant.Assets.Silos {
+		if slices.ContainsFunc(silo.Probes, func(probes string) bool { return glob.Target(probes, point) }) {
+			names = append(names, silo.Name)
+		}
+	}
+	return names
 }
 
 func (j *judge) judgeServices() {
@@ -120,8 +128,10 @@ func (j *judge) judgeDevices() {
 		status := j.survey.Devices[device.Name]
 		if why == "" {
 			j.judgeSensors(device.Name, j.sensors[device.Name], "")
-			if len(status.Faults) > 0 {
-				j.unobserved(device.Name, "no value from "+describeFaults(status.Faults))
+			own := maps.Clone(status.Faults) // ignored ones too
+			maps.DeleteFunc(own, func(name, _ string) bool { return j.silosOf(device.Name+"/"+name) != nil })
+			if len(own) > 0 {
+				j.unobserved(device.Name, "in part: no value from "+describeFaults(own))
 			}
 			continue
 		}

@@ -1,0 +1,160 @@
+package alarms
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/testkit"
+	"github.com/plantbus/plantbus/services/alarms/internal/alarm"
+)
+
+// receiver is a webhook's other end, with no socket.
+type receiver struct {
+	status  atomic.Int64
+	mu      sync.Mutex
+	notices []notice
+}
+
+func (r *receiver) RoundTrip(request *http.Request) (*http.Response, error) {
+	var n notice
+	err := json.NewDecoder(request.Body).Decode(&n)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.status.Load() == http.StatusOK {
+		r.notices = append(r.notices, n)
+	}
+	return &http.Response{StatusCode: int(r.status.Load()), Body: http.NoBody}, err
+}
+
+// expect waits out the slowest retry, and compares what has been accepted since the last call.
+func (r *receiver) expect(t *testing.T, want ...string) {
+	t.Helper()
+	time.Sleep(2 * slowestRetry)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var got []string
+	for _, n := range r.notices {
+		got = append(got, fmt.Sprint(n.Seq, " ", n.Change, " ", n.Dropped))
+	}
+	if r.notices = nil; !slices.Equal(got, want) {
+		t.Fatalf("got %q, want %q", got, want)
+	}
+}
+
+func newWebhook(t *testing.T, keys string) *webhook {
+	t.Helper()
+	s, err := load(parsePlant(t, "  webhook: "+keys))
+	testkit.Must(t, err)
+	return s.webhook
+}
+
+func (r *receiver) listenTo(t *testing.T, b *board, least contracts.Severity) (w *webhook, stop func()) {
+	w = newWebhook(t, fmt.Sprintf("{url: 'http://127.0.0.1/hook', min_severity: %s}", least))
+	w.transport = r
+	ctx, cancel := context.WithCancel(t.Context())
+	go w.run(ctx, b, testkit.Logger(t))
+	return w, func() {
+		cancel()
+		synctest.Wait()
+	}
+}
+
+func TestTheWebhookDeliversInOrderAfterAnOutageAndARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir, far := t.TempDir(), new(receiver)
+		b := newBoard(t, dir)
+		far.status.Store(http.StatusOK)
+		w, stop := far.listenTo(t, b, contracts.SeverityCritical)
+		b.show(contracts.SeverityWarning, "")
+		b.show(contracts.SeverityCritical, "")
+		far.expect(t, "2 worsened 0")
+
+		far.status.Store(http.StatusServiceUnavailable)
+		b.show(contracts.SeverityWarning, "")
+		b.show("", "")
+		b.show(contracts.SeverityCritical, "")
+		far.expect(t)
+		contains(t, fmt.Sprint(w.alarms()), "webhook_failing", "status 503")
+		stop()
+		b.close()
+
+		b = newBoard(t, dir)
+		w, _ = far.listenTo(t, b, contracts.SeverityCritical)
+		far.expect(t)
+		far.status.Store(http.StatusOK)
+		far.expect(t, "3 eased 0", "5 raised 0")
+		if failing := w.alarms(); len(failing) != 0 {
+			t.Errorf("still %v", failing)
+		}
+
+		far.status.Store(http.StatusBadRequest)
+		b.show("", "")
+		far.expect(t)
+		far.status.Store(http.StatusOK)
+		b.change(b.list().Alerts[0], func(a *alarm.Alarm) contracts.Transition { return a.Shelve(time.Now(), "ann", "chatter", time.Minute) })
+		b.show(contracts.SeverityCritical, "")
+		far.expect(t, "7 shelved 0")
+		b.show(contracts.SeverityCritical, "")
+		far.expect(t, "9 unshelved 0")
+	})
+}
+
+func TestTheOutboxIsBoundedAndSaysWhatItDropped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir, far := t.TempDir(), new(receiver)
+		b := newBoard(t, dir)
+		b.log = slog.New(slog.DiscardHandler)
+		b.record(make([]contracts.Transition, 10)...)
+		b.save()
+		b.record(make([]contracts.Transition, keptTransitions-3)...)
+		b.close()
+		if b = newBoard(t, dir); len(b.outbox) != keptTransitions {
+			t.Errorf("%d are kept", len(b.outbox))
+		}
+		far.status.Store(http.StatusOK)
+		far.listenTo(t, b, contracts.SeverityInfo)
+		far.expect(t, "8  7")
+	})
+}
+
+func TestAPostFollowsNoRedirectAndItsErrorsKeepTheAddressSecret(t *testing.T) {
+	var requests atomic.Int64
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		requests.Add(1)
+		if _, password, _ := r.BasicAuth(); password != "s3cret" {
+			t.Errorf("the password is %q", password)
+		}
+		http.Redirect(w, r, "/s3cret/moved", http.StatusTemporaryRedirect)
+	}))
+	w := newWebhook(t, fmt.Sprintf("{url: 'http://me:s3cret@%s/s3cret'}", server.Listener.Addr()))
+	redirected := w.post(t.Context(), notice{})
+	server.Close()
+	text := fmt.Sprint(redirected, w.post(t.Context(), notice{}))
+	contains(t, text, "redirects are not followed", "refused")
+	if requests.Load() != 1 || strings.Contains(text, "s3cret") || strings.Contains(text, "127.0.0.1") {
+		t.Errorf("%d requests, and the errors %s", requests.Load(), text)
+	}
+}
+
+func TestOtherPeoplesWordsStayTextInAChat(t *testing.T) {
+	got := newWebhook(t, "{url: 'http://127.0.0.1/hook'}").text(contracts.Transition{
+		Time: time.Unix(0, 0), Change: contracts.ChangeAcknowledged, By: "ann", Reason: "<!channel> @all\n\x1b[ok](x)",
+		Alert: contracts.Alert{ID: "rule:hot", Severity: contracts.SeverityWarning, Active: true, Detail: "a & b"},
+	}, 0)
+	const want = "s: warning alarm rule:hot acknowledged by ann at 1970-01-01 00:00:00 UTC (&lt;!channel&gt; @\u200ball [ok]\u200b(x)). a &amp; b"
+	if got != want {
+		t.Errorf("got  %q\nwant %q", got, want)
+	}
+}
