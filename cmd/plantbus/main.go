@@ -23,6 +23,7 @@ import (
 	"github.com/plantbus/plantbus/services/esp32"
 	"github.com/plantbus/plantbus/services/modbus"
 	"github.com/plantbus/plantbus/services/policy"
+	"github.com/plantbus/plantbus/services/scheduler"
 	"github.com/plantbus/plantbus/services/simulator"
 )
 
@@ -52,6 +53,8 @@ type commandLine struct {
 	Modbus modbus.Command  `cmd:"" group:"Modbus" help:"Tools for Modbus devices."`
 	ADS    ads.Command     `cmd:"" name:"ads" group:"ADS" help:"Set up, browse and read TwinCAT PLCs."`
 	ESP32  esp32.Command   `cmd:"" name:"esp32" group:"ESP32" help:"Tools for ESP32 modules."`
+
+	Schedule scheduler.Command `cmd:"" group:"Scheduler" help:"Bring work orders into the schedule."`
 
 	Version plantcmd.Version `cmd:"" help:"Print the version."`
 }

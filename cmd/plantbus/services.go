@@ -18,6 +18,7 @@ import (
 	"github.com/plantbus/plantbus/services/mcp"
 	"github.com/plantbus/plantbus/services/modbus"
 	"github.com/plantbus/plantbus/services/policy"
+	"github.com/plantbus/plantbus/services/scheduler"
 )
 
 // builtin is a service in this binary.
@@ -58,6 +59,10 @@ var builtins = []builtin{
 	{
 		name: config.AssetsService, devices: assets.Devices, check: assets.Check,
 		run: func(ctx context.Context, env service.Env, _ wiring) error { return assets.Run(ctx, env) },
+	},
+	{
+		name: config.SchedulerService, devices: scheduler.Check, check: scheduler.CheckPoints,
+		run: func(ctx context.Context, env service.Env, _ wiring) error { return scheduler.Run(ctx, env) },
 	},
 	{
 		name: config.AlarmsService, check: alarms.Check,

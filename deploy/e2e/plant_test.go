@@ -58,7 +58,7 @@ policy:
 `
 
 // alwaysRunning are the services that /readyz waits for in every plant, beside the policy.
-var alwaysRunning = []string{"assets"}
+var alwaysRunning = []string{"assets", "alarms"}
 
 // The upper words of float32 values, whose lower words are zero.
 const (
@@ -208,7 +208,7 @@ func (p *plant) credentials(name string) contracts.Credentials {
 // connect joins the bus from the test itself. Each setUp may subscribe first.
 func (p *plant) connect(name string, setUp ...func(*bus.Conn)) client.Client {
 	p.t.Helper()
-	plant, err := config.Load(p.configFile(), append([]string{"modbus", "ads", "esp32"}, alwaysRunning...)...)
+	plant, err := config.Load(p.configFile(), append([]string{"modbus", "ads", "esp32", "scheduler"}, alwaysRunning...)...)
 	testkit.Must(p.t, err)
 	conn, err := bus.New(bus.Config{URL: p.busURL(), Credentials: p.credentials(name), RegistryFile: p.store.Dir.Registry(), Logger: testkit.Logger(p.t)})
 	testkit.Must(p.t, err)

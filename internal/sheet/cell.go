@@ -43,6 +43,7 @@ var (
 	doubtful = regexp.MustCompile(`^[+-]?[1-9]\d{0,2}[.,]\d{3}$`)
 	oneMark  = regexp.MustCompile(`^[^.,]*\d([.,])\d+[^.,]*$`)
 	// numberForms are by decimal mark. The other mark stands only between groups of three.
+	unit        = regexp.MustCompile(`\pL+\.?$`)
 	numberForms = map[string]*regexp.Regexp{
 		".": regexp.MustCompile(`^[+-]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)(e[+-]?\d{1,3})?$`),
 		",": regexp.MustCompile(`^[+-]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)(e[+-]?\d{1,3})?$`),
@@ -54,7 +55,7 @@ var (
 func (t *Table) DecimalMark(columns ...int) (mark string) {
 	for _, r := range t.Body {
 		for _, column := range columns {
-			text := Plain(r.Cell(column))
+			text := unit.ReplaceAllString(Plain(r.Cell(column)), "")
 			if match := oneMark.FindStringSubmatch(text); match != nil && !doubtful.MatchString(text) {
 				if mark != "" && mark != match[1] {
 					return ""

@@ -85,13 +85,14 @@ func (l *linter) targets(wanted func(contracts.Point) bool) iter.Seq[string] {
 func (l *linter) mayMatch(r *Rule, pattern string) bool {
 	devicePattern, namePattern, _ := strings.Cut(pattern, "/")
 	for _, service := range l.plant.Services {
-		if (service.Driver == "" || service.Driver == config.SchedulerService) && glob.Name(devicePattern, service.Name) {
+		if service.Driver == "" && glob.Name(devicePattern, service.Name) {
 			return true
 		}
 	}
 	return slices.ContainsFunc(l.plant.Devices, func(configured config.Device) bool {
 		d, described := l.devices[configured.Name]
-		return glob.Name(devicePattern, configured.Name) && (!described || d.Partial || r.Raw != nil ||
+		// A device that bears its service's name is the target of that service's actions.
+		return glob.Name(devicePattern, configured.Name) && (!described || configured.Name == configured.Service || d.Partial || r.Raw != nil ||
 			slices.ContainsFunc(d.Points, func(p contracts.Point) bool { return p.Writable && glob.Name(namePattern, p.Name) }))
 	})
 }
