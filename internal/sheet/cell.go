@@ -42,8 +42,8 @@ var (
 	// doubtful could have a decimal mark or a thousands mark.
 	doubtful = regexp.MustCompile(`^[+-]?[1-9]\d{0,2}[.,]\d{3}$`)
 	oneMark  = regexp.MustCompile(`^[^.,]*\d([.,])\d+[^.,]*$`)
+	unit     = regexp.MustCompile(`\pL+\.?$`)
 	// numberForms are by decimal mark. The other mark stands only between groups of three.
-	unit        = regexp.MustCompile(`\pL+\.?$`)
 	numberForms = map[string]*regexp.Regexp{
 		".": regexp.MustCompile(`^[+-]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)(e[+-]?\d{1,3})?$`),
 		",": regexp.MustCompile(`^[+-]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)(e[+-]?\d{1,3})?$`),
