@@ -47,7 +47,7 @@ func TestADSClientUsesTheSimulator(t *testing.T) {
 		testkit.Must(t, plc.Set("GVL.kinds."+name, contracts.Text(value)))
 	}
 	plc.SetRunning(false)
-	contains(t, peer.succeeds(),
+	testkit.Contains(t, peer.succeeds(),
 		`"MAIN.StartButton: BOOL"`, `"MAIN.aZoneTemperatures: ARRAY [1..3] OF REAL"`, `"ST_Recipe"`,
 		`"device":"Plc30 App","system":"Run","comment":"Oven zones in °C"`,
 		`"recipe":{"sName":"Oat biscuits","fSpeed":0.3499999940395355,"nBatchSize":480,"tDwell":90000},"zones":[180,205.5,165]`,
@@ -57,7 +57,7 @@ func TestADSClientUsesTheSimulator(t *testing.T) {
 
 func requestID(t *testing.T, result string) string {
 	t.Helper()
-	contains(t, result, `"status":"pending"`, `"resolved_tag_name":"MAIN.StartButton"`, `"guardrail_passed":true`)
+	testkit.Contains(t, result, `"status":"pending"`, `"resolved_tag_name":"MAIN.StartButton"`, `"guardrail_passed":true`)
 	return decode[struct {
 		ID string `json:"request_id"`
 	}](t, result).ID
@@ -74,21 +74,21 @@ func TestAnAgentStartsTheDemosMachine(t *testing.T) {
 		return toolText(t, session, tool, args)
 	}
 	type args = map[string]any
-	contains(t, call("list_machines", args{}), `"machine_id":"Machine1"`, `"read_only":false`)
-	contains(t, call("get_machine", args{}), `"online":true,"state":"run"`)
-	contains(t, call("list_groups", args{}), `"groups":[{"name":"Globals","tag_count":3},{"name":"MAIN","tag_count":5}]`)
-	contains(t, call("list_discovered_tags", args{"group": "MAIN", "query": "button", "limit": 1}), `"tag_name":"MAIN.StartButton"`, `"next_cursor":"1"`)
-	contains(t, call("list_memory_tags", args{}), `"tag_name":"Globals.bRun","datatype":"BOOL"`)
-	contains(t, call("read_tag", args{"tag_name": "globals.brun"}), `"tag_name":"Globals.bRun","value":false,"datatype":"BOOL","timestamp_utc":"2`, `"group":"Globals"`)
-	contains(t, call("read_tags", args{"tag_names": []string{"MAIN.aZoneTemperatures", "MAIN.none"}}), `[180,205.5,165]`, `"value":null`, `"quality":"unknown_register"`)
+	testkit.Contains(t, call("list_machines", args{}), `"machine_id":"Machine1"`, `"read_only":false`)
+	testkit.Contains(t, call("get_machine", args{}), `"online":true,"state":"run"`)
+	testkit.Contains(t, call("list_groups", args{}), `"groups":[{"name":"Globals","tag_count":3},{"name":"MAIN","tag_count":5}]`)
+	testkit.Contains(t, call("list_discovered_tags", args{"group": "MAIN", "query": "button", "limit": 1}), `"tag_name":"MAIN.StartButton"`, `"next_cursor":"1"`)
+	testkit.Contains(t, call("list_memory_tags", args{}), `"tag_name":"Globals.bRun","datatype":"BOOL"`)
+	testkit.Contains(t, call("read_tag", args{"tag_name": "globals.brun"}), `"tag_name":"Globals.bRun","value":false,"datatype":"BOOL","timestamp_utc":"2`, `"group":"Globals"`)
+	testkit.Contains(t, call("read_tags", args{"tag_names": []string{"MAIN.aZoneTemperatures", "MAIN.none"}}), `[180,205.5,165]`, `"value":null`, `"quality":"unknown_register"`)
 
 	id := requestID(t, call("request_tag_write", args{"tag_name": "main.startbutton", "value": true, "for": "2s"}))
-	contains(t, call("read_memory", args{}), `"tag_name":"Globals.bRun","value":false`)
-	contains(t, call("confirm_tag_write", args{"request_id": id, "confirmed": true}), `"status":"written"`, `"tag_name":"MAIN.StartButton"`)
+	testkit.Contains(t, call("read_memory", args{}), `"tag_name":"Globals.bRun","value":false`)
+	testkit.Contains(t, call("confirm_tag_write", args{"request_id": id, "confirmed": true}), `"status":"written"`, `"tag_name":"MAIN.StartButton"`)
 	testkit.Until(t, "the button is released", func() bool {
 		return strings.Contains(call("read_tag", args{"tag_name": "MAIN.StartButton"}), `"value":false`)
 	})
-	contains(t, call("read_memory", args{}), `"tag_name":"Globals.bRun","value":true`)
+	testkit.Contains(t, call("read_memory", args{}), `"tag_name":"Globals.bRun","value":true`)
 }
 
 // adsPlant sets Machine1 up with the subcommands, as a user would.
@@ -123,12 +123,12 @@ func TestAnOnlineChangeBetweenAnAgentsTwoSteps(t *testing.T) {
 	change(button, clamp)
 	write := writeArgs("Machine1", "main.startbutton", 1)
 	write["command_id"] = "moved"
-	contains(t, toolText(t, session, "write_device", write), `"status":"pending"`, `"needs":"confirmation"`)
+	testkit.Contains(t, toolText(t, session, "write_device", write), `"status":"pending"`, `"needs":"confirmation"`)
 	if change(clamp, button); len(plc.Writes()) != 0 {
 		t.Fatalf("the first step wrote %v", plc.Writes())
 	}
 	for range 2 {
-		contains(t, toolText(t, session, "confirm_tag_write", confirmation("moved")), `"status":"written"`, `"read_back":true`)
+		testkit.Contains(t, toolText(t, session, "confirm_tag_write", confirmation("moved")), `"status":"written"`, `"read_back":true`)
 	}
 	if plc.Get(button.Name) != contracts.Bool(true) || plc.Get(clamp.Name) != contracts.Bool(false) {
 		t.Errorf("the writes were %v", plc.Writes())
@@ -139,7 +139,7 @@ func TestAnOnlineChangeBetweenAnAgentsTwoSteps(t *testing.T) {
 	change(clamp, adssim.Variable{Name: button.Name, Type: "INT"})
 	result, err := session.CallTool(t.Context(), &gosdk.CallToolParams{Name: "confirm_tag_write", Arguments: confirmation(id)})
 	testkit.Must(t, err)
-	contains(t, result.Content[0].(*gosdk.TextContent).Text, `"status":"rejected"`, `"error":"plan_changed"`)
+	testkit.Contains(t, result.Content[0].(*gosdk.TextContent).Text, `"status":"rejected"`, `"error":"plan_changed"`)
 	if !result.IsError || len(plc.Writes()) != 1 {
 		t.Errorf("isError is %v, and the writes were %v", result.IsError, plc.Writes())
 	}
@@ -153,7 +153,7 @@ func TestAButtonIsReleasedAfterACrashWhileItsPLCIsAway(t *testing.T) {
 	press := func(id string) {
 		write := p.cli("write", "Machine1", "MAIN.StartButton", "true", "--for", "1h", "--as", "claude", "--execute", "--reason", "a test", "--command-id", id, "--json")
 		write.outcome(contracts.StatusPending)
-		contains(t, write.stderr.String(), "plantbus confirm "+id+" --as claude")
+		testkit.Contains(t, write.stderr.String(), "plantbus confirm "+id+" --as claude")
 	}
 	press("first")
 	p.cli("confirm", "first", "--as", "claude", "--cancel", "--json").outcome(contracts.StatusCancelled)

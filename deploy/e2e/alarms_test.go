@@ -21,7 +21,7 @@ func TestTheDemosFirstAnswerHasItsCriticalSilo(t *testing.T) {
 	if len(got.Alerts) != 1 || got.Alerts[0].Target != "silo-7" || len(got.Unobserved) != 1 || got.Unobserved[0].Target != "silo-4" {
 		t.Errorf("silo-7 should be critical, and silo-4 partly unobserved: %s", text)
 	}
-	contains(t, text, "32.1 °C", `"acknowledged":false`)
+	testkit.Contains(t, text, "32.1 °C", `"acknowledged":false`)
 }
 
 func TestAnAlarmReachesPeopleAndOutlivesACrashAndItsModule(t *testing.T) {
@@ -36,18 +36,18 @@ func TestAnAlarmReachesPeopleAndOutlivesACrashAndItsModule(t *testing.T) {
 
 	testkit.Until(t, "the alarm is listed", func() bool { return strings.Contains(p.cli("alarms").succeeds(), "silo_temperature:silo") })
 	p.cli("alarms", "ack", "silo_temperature:silo", "--as", "claude").fails("only a person")
-	contains(t, p.cli("alarms", "ack", "silo_temperature:silo", "--as", "ann").succeeds(), "active, acknowledged by ann")
-	contains(t, p.cli("alarms", "shelve", "silo_temperature:silo", "--for", "1h", "--reason", "the fan is on", "--as", "ann").succeeds(), "shelved by ann")
+	testkit.Contains(t, p.cli("alarms", "ack", "silo_temperature:silo", "--as", "ann").succeeds(), "active, acknowledged by ann")
+	testkit.Contains(t, p.cli("alarms", "shelve", "silo_temperature:silo", "--for", "1h", "--reason", "the fan is on", "--as", "ann").succeeds(), "shelved by ann")
 	up.kill()
 	testkit.Must(t, module.Close())
 
 	again, at := p.up()
 	agent := agentSession(t, at.MCP, p.token, "")
-	contains(t, toolText(t, agent, "get_active_alerts", map[string]any{"include_shelved": true}), `"acknowledged_by":"ann"`, `"shelved":1`, `"cannot_clear"`)
+	testkit.Contains(t, toolText(t, agent, "get_active_alerts", map[string]any{"include_shelved": true}), `"acknowledged_by":"ann"`, `"shelved":1`, `"cannot_clear"`)
 	awaitTool(t, agent, "get_active_alerts", nil, "Unobserved as a result: fan, silo.")
 	p.cli("alarms", "unshelve", "silo_temperature:silo", "--as", "ann").succeeds()
 	again.await(&posted, "unshelved by ann")
-	contains(t, posted.String(), "critical alarm silo_temperature:silo raised", "acknowledged by ann", "(the fan is on)", "device_offline:module raised")
+	testkit.Contains(t, posted.String(), "critical alarm silo_temperature:silo raised", "acknowledged by ann", "(the fan is on)", "device_offline:module raised")
 	if got := p.audit("silo"); !slices.Equal(got, []string{"rejected", "acknowledged", "shelved", "unshelved"}) {
 		t.Errorf("the journal has %v", got)
 	}

@@ -91,13 +91,13 @@ func TestMotorStartsOnlyWhenEveryGateIsOpen(t *testing.T) {
 	}
 	trigger(t, agent, without(motorArgs("fan", "start"), "operator_id"), contracts.CodeInvalidArguments)
 	trigger(t, agent, motorArgs("fan", "reverse"), contracts.CodeInvalidArguments)
-	contains(t, trigger(t, agent, motorArgs("fann", "start"), contracts.CodeUnknownDevice).Message, "fan")
+	testkit.Contains(t, trigger(t, agent, motorArgs("fann", "start"), contracts.CodeUnknownDevice).Message, "fan")
 	p.switchFan(true, "--as", "guest").outcome(contracts.StatusRejected)
 	expectOrders(t, module)
 
 	trigger(t, agent, motorArgs("fan", "start"), "applied")
-	contains(t, toolText(t, agent, "list_motors", nil), `"state":"running"`)
-	contains(t, trigger(t, agent, motorArgs("fan", "start"), "rejected").Message, `fan/state is "running"`)
+	testkit.Contains(t, toolText(t, agent, "list_motors", nil), `"state":"running"`)
+	testkit.Contains(t, trigger(t, agent, motorArgs("fan", "start"), "rejected").Message, `fan/state is "running"`)
 	p.switchFan(true).outcome(contracts.StatusRejected)
 	expectOrders(t, module, true)
 
@@ -115,7 +115,7 @@ func TestMotorWithItsFeedbackWirePulled(t *testing.T) {
 	_, at := p.up("--allow-writes")
 	agent := agentSession(t, at.MCP, p.token, "")
 	module.SetFaults(esp32sim.Faults{FeedbackPulled: true})
-	contains(t, trigger(t, agent, motorArgs("fan", "start"), "mismatch").Message, "relay_feedback reads false", "actuator")
+	testkit.Contains(t, trigger(t, agent, motorArgs("fan", "start"), "mismatch").Message, "relay_feedback reads false", "actuator")
 	trigger(t, agent, motorArgs("fan", "start"), "rejected")
 	awaitTool(t, agent, "list_motors", nil, `"state":"fault","detail":"module/relay is true, and its feedback module/relay_feedback is false"`)
 	p.switchFan(true).outcome(contracts.StatusRejected)
@@ -131,8 +131,8 @@ func TestStopNeedsNoAssetsService(t *testing.T) {
 	p.serve("broker")
 	p.serve("policy", "--allow-writes")
 	p.serve("esp32", "--allow-writes")
-	contains(t, p.switchFan(true).outcome(contracts.StatusRejected).Message, "assets is offline")
-	contains(t, strings.Join(p.switchFan(false).outcome(contracts.StatusApplied).Warnings, ""), "could not be checked")
+	testkit.Contains(t, p.switchFan(true).outcome(contracts.StatusRejected).Message, "assets is offline")
+	testkit.Contains(t, strings.Join(p.switchFan(false).outcome(contracts.StatusApplied).Warnings, ""), "could not be checked")
 	expectOrders(t, module, false)
 }
 
@@ -177,8 +177,8 @@ func TestDemoGoesFromAnAlertToAFallingTemperature(t *testing.T) {
 	if c := warmest(); c != 32.1 {
 		t.Fatalf("silo-7 starts at %v °C", c)
 	}
-	contains(t, toolText(t, agent, "get_silo_thermometry", map[string]any{"silo_id": "silo-4"}), `"sensors_total":8,"sensors_valid":7`, `"faulted_sensors":[{"point":"silo4_module/cable8_p2","fault":"sensor_fault"`)
-	contains(t, toolText(t, agent, "list_silos", map[string]any{"plant_id": "demo"}), `"motors":["fan-7-1"]`)
+	testkit.Contains(t, toolText(t, agent, "get_silo_thermometry", map[string]any{"silo_id": "silo-4"}), `"sensors_total":8,"sensors_valid":7`, `"faulted_sensors":[{"point":"silo4_module/cable8_p2","fault":"sensor_fault"`)
+	testkit.Contains(t, toolText(t, agent, "list_silos", map[string]any{"plant_id": "demo"}), `"motors":["fan-7-1"]`)
 
 	dry := trigger(t, agent, without(motorArgs("fan-7-1", "start"), "dry_run"), "dry_run")
 	start := motorArgs("fan-7-1", "start")
@@ -186,5 +186,5 @@ func TestDemoGoesFromAnAlertToAFallingTemperature(t *testing.T) {
 	trigger(t, agent, start, "applied")
 	testkit.Until(t, "silo-7 cools", func() bool { return warmest() < 32 })
 	log := toolText(t, agent, "get_audit_log", map[string]any{"target": "silo7_module/relay"})
-	contains(t, log, dry.CommandID, `"outcome":"permitted"`, `"outcome":"applied"`, `"point":"fan-7-1/state","value":"stopped"`)
+	testkit.Contains(t, log, dry.CommandID, `"outcome":"permitted"`, `"outcome":"applied"`, `"point":"fan-7-1/state","value":"stopped"`)
 }

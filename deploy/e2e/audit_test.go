@@ -31,7 +31,7 @@ func TestG10VerifyNamesTheFirstBadRecord(t *testing.T) {
 	verify := func(text string) *process {
 		return p.cli("audit", "verify", save("export.jsonl", text), "--checkpoint", checkpoint)
 	}
-	contains(t, verify("\uFEFF"+strings.ReplaceAll(export, "\n", "\r\n\r\n")).succeeds(), "5 records are intact")
+	testkit.Contains(t, verify("\uFEFF"+strings.ReplaceAll(export, "\n", "\r\n\r\n")).succeeds(), "5 records are intact")
 	lines := slices.Collect(strings.Lines(export))
 	verify(strings.Replace(export, `"value":200`, `"value":20`, 1)).fails("record 4 ")
 	verify(lines[0] + lines[2] + lines[1] + lines[3] + lines[4]).fails("record 2 is missing or out of order")

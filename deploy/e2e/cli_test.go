@@ -26,7 +26,7 @@ func TestFromAnEmptyFolderToAWrite(t *testing.T) {
 		p.cli(strings.Fields(words)...).fails("plantbus init")
 	}
 	p.cli("init", "--site", "007").succeeds()
-	contains(t, p.cli("check").succeeds(), "site 007, 1 device, 0 warnings")
+	testkit.Contains(t, p.cli("check").succeeds(), "site 007, 1 device, 0 warnings")
 	token := p.cli("agent", "add", "claude", "--role", "viewer", "--role", "operator").succeeds()
 	if len(strings.Fields(token)) != 1 || strings.Contains(readFile(t, p.dir, ".plantbus/registry/registry.json"), strings.TrimSpace(token)) {
 		t.Errorf("the token %q is not alone, or is stored", token)
@@ -43,15 +43,15 @@ func TestFromAnEmptyFolderToAWrite(t *testing.T) {
 	}
 
 	p.up("--allow-writes")
-	contains(t, p.cli("read", "factory_sensor", "temperature").succeeds(), "°C", "good")
-	contains(t, p.cli("write", "factory_sensor", "motor_speed", "1500", "--as", "claude", "--execute", "--reason", "first run").succeeds(), "applied", "1500 RPM")
+	testkit.Contains(t, p.cli("read", "factory_sensor", "temperature").succeeds(), "°C", "good")
+	testkit.Contains(t, p.cli("write", "factory_sensor", "motor_speed", "1500", "--as", "claude", "--execute", "--reason", "first run").succeeds(), "applied", "1500 RPM")
 	simulator.stop()
 }
 
 func TestCheckReportsEveryErrorWithItsPlace(t *testing.T) {
 	t.Parallel()
 	p := newPlant(t)
-	contains(t, p.cli("check").succeeds(), "warning: plant.yaml:", "mixer/unruled")
+	testkit.Contains(t, p.cli("check").succeeds(), "warning: plant.yaml:", "mixer/unruled")
 
 	p.edit("site: mill", "site: mill\ntimezone: Mars/Olympus")
 	p.edit("data_type: float32", "data_type: float33")
@@ -114,8 +114,8 @@ func TestLookingAtAPlantFromAnotherFolder(t *testing.T) {
 	if len(devices) != 2 || devices[0].Name != "mixer" || !devices[0].Online || devices[0].PointCount != 6 {
 		t.Errorf("listed %+v", devices)
 	}
-	contains(t, elsewhere("status", "mixer").succeeds(), "online", p.devices.Addr().String(), "speed")
-	contains(t, elsewhere("version").succeeds(), "plantbus ")
+	testkit.Contains(t, elsewhere("status", "mixer").succeeds(), "online", p.devices.Addr().String(), "speed")
+	testkit.Contains(t, elsewhere("version").succeeds(), "plantbus ")
 	for _, words := range []string{"read mixr", "status mixr", "watch mixr"} {
 		elsewhere(strings.Fields(words)...).fails("mixr", "mixer")
 	}
@@ -154,7 +154,7 @@ func TestTheDemosAdviceWorks(t *testing.T) {
 	cmd.Env = environment("TMPDIR="+temp, "PLANTBUS_LISTEN=127.0.0.1:0", "PLANTBUS_BUS_LISTEN=127.0.0.1:0")
 	demo := start(t, cmd)
 	demo.await(&demo.stdout, "approve ID --as demo-approver\n")
-	contains(t, demo.stdout.String(), "--allow-writes", "Bearer pb_", `"command":"`+binary(t)+`"`)
+	testkit.Contains(t, demo.stdout.String(), "--allow-writes", "Bearer pb_", `"command":"`+binary(t)+`"`)
 
 	other := newPlant(t) // whose plant.yaml must not be taken for the demo's
 	tried := 0

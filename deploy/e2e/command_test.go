@@ -22,7 +22,7 @@ func TestG2EitherSideReadOnly(t *testing.T) {
 			p.serve("broker")
 			p.serve("policy", flags.policy...)
 			p.serve("modbus", flags.driver...)
-			contains(t, p.write("speed", "100").outcome(contracts.StatusRejected).Message, "--allow-writes")
+			testkit.Contains(t, p.write("speed", "100").outcome(contracts.StatusRejected).Message, "--allow-writes")
 			p.write("horn", "false").outcome(contracts.StatusRejected) // even a safe value
 			if dry := p.cli("write", "mixer", "speed", "100", "--as", "claude", "--json").outcome(contracts.StatusDryRun); *dry.WouldExecute {
 				t.Error("the dry run promises a write")

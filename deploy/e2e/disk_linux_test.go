@@ -70,6 +70,6 @@ func TestG4AFullDiskRefusesCommandsUntilThereIsRoom(t *testing.T) {
 	awaitAnswer(http.StatusOK, "")
 	p.write("speed", "200").outcome(contracts.StatusApplied)
 	p.expectWrites(200)
-	contains(t, p.cli("audit", "export").succeeds(), `"outcome":"recovered"`)
+	testkit.Contains(t, p.cli("audit", "export").succeeds(), `"outcome":"recovered"`)
 	p.cli("audit", "verify").succeeds()
 }

@@ -30,7 +30,7 @@ func inOwnNetwork(t *testing.T, addresses ...string) bool {
 		}
 		again := exec.Command(unshare, "--map-root-user", "--net", os.Args[0], "-test.v", "-test.timeout=50s", "-test.run=^"+t.Name()+"$")
 		again.Env = environment(namespacedBinary + "=" + binary(t))
-		contains(t, start(t, again).succeeds(), "--- PASS: "+t.Name())
+		testkit.Contains(t, start(t, again).succeeds(), "--- PASS: "+t.Name())
 		return false
 	}
 	interfaces, err := net.Interfaces()
@@ -89,7 +89,7 @@ func TestESP32ModuleIsFollowedByMDNSAndBySweep(t *testing.T) {
 			if read.wait() != 0 {
 				return errors.New(read.stderr.String())
 			}
-			contains(t, read.stdout.String(), `"value": true`) // a successor's relay is off
+			testkit.Contains(t, read.stdout.String(), `"value": true`) // a successor's relay is off
 			return nil
 		})
 	}
@@ -101,12 +101,12 @@ func TestESP32ModuleIsFollowedByMDNSAndBySweep(t *testing.T) {
 	move(second, third)
 	awaitRunning(third, "bench.local")
 	p.switchFan(false).outcome(contracts.StatusApplied)
-	contains(t, p.cli("devices").succeeds(), "bench.local (now at "+third+")")
+	testkit.Contains(t, p.cli("devices").succeeds(), "bench.local (now at "+third+")")
 	expectOrders(t, module, true, false)
 	for _, successor := range successors {
 		expectOrders(t, successor)
 	}
 
 	scan := p.cli("esp32", "scan", "10.77.9.12/31").succeeds()
-	contains(t, scan, third+"  siloscan  bench")
+	testkit.Contains(t, scan, third+"  siloscan  bench")
 }

@@ -76,7 +76,7 @@ func TestESP32RelaySwitchesOnlyWhenEveryGateIsOpen(t *testing.T) {
 	expect := func(at banner, without string, wantError bool, parts ...string) {
 		t.Helper()
 		text, isError := start(at, without)
-		if contains(t, text, parts...); isError != wantError {
+		if testkit.Contains(t, text, parts...); isError != wantError {
 			t.Errorf("isError is %v: %s", isError, text)
 		}
 	}
@@ -150,10 +150,10 @@ func TestESP32DemoSiloCoolsWhileItsFanRuns(t *testing.T) {
 		}
 	}
 	for _, device := range []string{"silo7_module", "conveyor_module", "elevator_module"} {
-		contains(t, toolText(t, agent, "write_device", writeArgs(device, "relay", 1)), `"applied"`)
+		testkit.Contains(t, toolText(t, agent, "write_device", writeArgs(device, "relay", 1)), `"applied"`)
 	}
 	// The demo's modules are on loopback, so this tries only their own ports there.
-	contains(t, toolText(t, agent, "scan_devices", nil), `["127.0.0.0/24"]`, `"siloscan"`, `"esphome"`, `"tasmota"`, `"shelly"`)
+	testkit.Contains(t, toolText(t, agent, "scan_devices", nil), `["127.0.0.0/24"]`, `"siloscan"`, `"esphome"`, `"tasmota"`, `"shelly"`)
 	testkit.Until(t, "silo 7 has cooled", func() bool {
 		celsius, _ := read("silo7_module", "cable0_p3").Value.AsFloat()
 		return celsius > 18 && celsius < 31.9

@@ -63,7 +63,7 @@ func TestGoInstallGivesADemoThatRunsFromAnyFolder(t *testing.T) {
 		"GOFLAGS=-modcacherw -trimpath", "GOMODCACHE="+filepath.Join(home, "modules"), "GOBIN="+home, "CGO_ENABLED=0")
 	run(home, goProgram, "install", "github.com/plantbus/plantbus/cmd/plantbus@v0.1.0")
 	installed := filepath.Join(home, "plantbus")
-	contains(t, run(home, installed, "version"), "plantbus v0.1.0 ")
+	testkit.Contains(t, run(home, installed, "version"), "plantbus v0.1.0 ")
 
 	folder, temp := t.TempDir(), t.TempDir()
 	demo := exec.Command(installed, "demo", "--stdio", "--allow-writes")
@@ -73,7 +73,7 @@ func TestGoInstallGivesADemoThatRunsFromAnyFolder(t *testing.T) {
 	if degrees, _ := reading.Value.AsFloat(); degrees < 20 || degrees > 30 {
 		t.Errorf("read %+v", reading)
 	}
-	contains(t, toolText(t, session, "write_device", writeArgs("factory_sensor", "motor_speed", 1500)), `"status":"applied"`)
+	testkit.Contains(t, toolText(t, session, "write_device", writeArgs("factory_sensor", "motor_speed", 1500)), `"status":"applied"`)
 
 	testkit.Must(t, session.Close()) // ends the input, and expects the exit code 0
 	for _, dir := range []string{folder, temp} {

@@ -64,7 +64,7 @@ func TestEachServiceStopsCleanlyOnASignal(t *testing.T) {
 		p.services[name].succeeds()
 		p.awaitPresence(name, false)
 	}
-	contains(t, p.cli("devices").succeeds(), "mixer", "offline")
+	testkit.Contains(t, p.cli("devices").succeeds(), "mixer", "offline")
 	p.cli("read", "mixer").fails("modbus is offline")
 	p.write("speed", "100").fails("policy is offline")
 	p.services["broker"].stop()
@@ -139,7 +139,7 @@ func TestDevicesCanBeDividedAmongInstancesOfADriver(t *testing.T) {
 	url := p.serve("broker").banner().Bus
 	p.cli("run", "modbus", "--name", "tank-farm", "--credentials", credentials, "--bus", url)
 	p.awaitPresence("tank-farm", true)
-	contains(t, p.cli("read", "gauge", "level").succeeds(), " 50 ")
+	testkit.Contains(t, p.cli("read", "gauge", "level").succeeds(), " 50 ")
 	p.cli("read", "mixer").fails("modbus is offline")
 
 	p.cli("run", "policy", "--credentials", credentials).fails("tank-farm is not a policy service")

@@ -113,7 +113,7 @@ func TestConformance(t *testing.T) {
 	} {
 		t.Run(scenario, func(t *testing.T) {
 			report := node(t, "node_modules/.bin/conformance", "server", "--url", demo.MCP, "--scenario", scenario).succeeds()
-			contains(t, report, " 0 failed, 0 warnings")
+			testkit.Contains(t, report, " 0 failed, 0 warnings")
 			if strings.Contains(report, "Passed: 0/") {
 				t.Errorf("nothing was checked:\n%s", report)
 			}

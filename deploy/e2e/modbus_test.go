@@ -39,7 +39,7 @@ func TestFromAVendorsListToCorrectReadings(t *testing.T) {
 	importAndStart := func(flags ...string) *process {
 		importer := p.cli(slices.Concat(args, []string{"--addressing", "modicon"}, flags)...)
 		testkit.Must(t, os.WriteFile(filepath.Join(p.dir, "meter.yaml"), []byte(importer.succeeds()), 0o644))
-		contains(t, importer.stderr.String(), `Skipped line 6 (Uhr): the type "BCD"`, "Imported 3")
+		testkit.Contains(t, importer.stderr.String(), `Skipped line 6 (Uhr): the type "BCD"`, "Imported 3")
 		up, _ := p.up()
 		return up
 	}
@@ -49,7 +49,7 @@ func TestFromAVendorsListToCorrectReadings(t *testing.T) {
 	if !regexp.MustCompile(`(?m)^float32 +\S+ +230\.1 `).MatchString(table) || strings.Contains(table, "float64") {
 		t.Errorf("the probe should show 230.1 as CDAB, and no type that reaches into the hole:\n%s", table)
 	}
-	contains(t, p.cli("modbus", "probe", "meter", "2", "--addressing", "zero_based", "--function-code", "4", "--json").succeeds(), `"ABCD": -10`)
+	testkit.Contains(t, p.cli("modbus", "probe", "meter", "2", "--addressing", "zero_based", "--function-code", "4", "--json").succeeds(), `"ABCD": -10`)
 	p.cli("modbus", "probe", "meter", "30004").fails("input register 3", "illegal data address")
 	p.cli("modbus", "probe", "meter", "00001").fails("only registers")
 	p.cli("modbus", "probe", "metre", "30001").fails("meter")
@@ -133,7 +133,7 @@ policy:
 `)
 	p.up("--allow-writes")
 	p.cli("read", "mixer", "missing").fails("device_refused")
-	contains(t, p.cli("status", "mixer", "--json").succeeds(), `"online": true`)
+	testkit.Contains(t, p.cli("status", "mixer", "--json").succeeds(), `"online": true`)
 	p.write("speed", "70000").outcome(contracts.StatusRejected)
 	p.write("pump", "0.001").outcome(contracts.StatusRejected)
 	p.expectWrites()
@@ -224,5 +224,5 @@ func TestEveryCommandOfTheSkillWorks(t *testing.T) {
 		printed := start(t, cmd).succeeds()
 		id, ran = decode[contracts.Outcome](t, printed).CommandID, ran+printed
 	}
-	contains(t, ran, `"virtual_plc"`, `"last_good_readings"`, `"quality": "good"`, `"would_execute": true`, `"status": "applied"`, `"read_back": 1500`)
+	testkit.Contains(t, ran, `"virtual_plc"`, `"last_good_readings"`, `"quality": "good"`, `"would_execute": true`, `"status": "applied"`, `"read_back": 1500`)
 }

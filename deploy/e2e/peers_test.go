@@ -100,8 +100,8 @@ func TestAnAgentReadsAndWritesAnIndependentModbusServer(t *testing.T) {
 	_, at := p.up("--allow-writes")
 
 	session := agentSession(t, at.MCP, p.token, "")
-	contains(t, toolText(t, session, "read_device", map[string]any{"device": "gauge", "register": "level"}), `"value":21.5`, `"quality":"good"`)
-	contains(t, toolText(t, session, "write_device", writeArgs("mixer", "speed", 1500)), `"status":"applied"`, `"read_back":1500`)
+	testkit.Contains(t, toolText(t, session, "read_device", map[string]any{"device": "gauge", "register": "level"}), `"value":21.5`, `"quality":"good"`)
+	testkit.Contains(t, toolText(t, session, "write_device", writeArgs("mixer", "speed", 1500)), `"status":"applied"`, `"read_back":1500`)
 	device.mu.Lock()
 	defer device.mu.Unlock()
 	if !slices.Equal(device.writes, []uint16{1500}) {
@@ -123,7 +123,7 @@ func TestMosquittoSubShowsTheReadings(t *testing.T) {
 
 	p.write("speed", "100").outcome(contracts.StatusApplied)
 	sub.await(&sub.stdout, `"speed":100`)
-	contains(t, sub.stdout.String(), "plantbus/v1/mill/readings/modbus/gauge/", "plantbus/v1/mill/presence/policy ")
+	testkit.Contains(t, sub.stdout.String(), "plantbus/v1/mill/readings/modbus/gauge/", "plantbus/v1/mill/presence/policy ")
 	for _, private := range []string{"/request/", "/plan/", "/permit/", "/query/", "/reply/claude"} {
 		if strings.Contains(sub.stdout.String(), private) {
 			t.Errorf("a viewer was shown %s", private)
@@ -136,6 +136,6 @@ func TestThePlantRunsOnMosquitto(t *testing.T) {
 	p := newPlant(t)
 	p.useMosquitto()
 	_, at := p.up("--allow-writes")
-	contains(t, toolText(t, agentSession(t, at.MCP, p.token, ""), "write_device", writeArgs("mixer", "speed", 1500)), `"status":"applied"`)
+	testkit.Contains(t, toolText(t, agentSession(t, at.MCP, p.token, ""), "write_device", writeArgs("mixer", "speed", 1500)), `"status":"applied"`)
 	p.expectWrites(1500)
 }

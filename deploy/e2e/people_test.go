@@ -16,7 +16,7 @@ func TestG7OnlyAPersonApproves(t *testing.T) {
 	id := p.write("pump", "true", "--reason", "flush the line").outcome(contracts.StatusPending).CommandID
 	p.crash("policy") // a pending command survives this
 	p.serve("policy", "--allow-writes")
-	contains(t, p.cli("pending").succeeds(), id, "claude", "mixer/pump", "flush the line")
+	testkit.Contains(t, p.cli("pending").succeeds(), id, "claude", "mixer/pump", "flush the line")
 	for _, notAPerson := range []string{"claude", "eager", "mcp"} {
 		p.cli("approve", id, "--as", notAPerson).fails("person")
 	}
@@ -45,11 +45,11 @@ func TestG7OnlyAPersonLiftsAHold(t *testing.T) {
 	p.cli("hold", "mixer", "--reason", "changing the belt", "--as", "ann").succeeds()
 	p.crash("policy")
 	p.serve("policy", "--allow-writes")
-	contains(t, p.cli("holds").succeeds(), "mixer", "ann", "changing the belt")
+	testkit.Contains(t, p.cli("holds").succeeds(), "mixer", "ann", "changing the belt")
 	for _, notAPerson := range []string{"claude", "mcp"} {
 		p.cli("release", "mixer", "--as", notAPerson).fails("person")
 	}
-	contains(t, p.write("speed", "100").outcome(contracts.StatusRejected).Message, "changing the belt")
+	testkit.Contains(t, p.write("speed", "100").outcome(contracts.StatusRejected).Message, "changing the belt")
 
 	p.cli("release", "mixer", "--as", "ann").succeeds()
 	p.write("speed", "200").outcome(contracts.StatusApplied)

@@ -13,7 +13,7 @@ import (
 
 func altered(t *testing.T, e contracts.Envelope, old, replacement string) contracts.Envelope {
 	t.Helper()
-	contains(t, string(e.Payload), old)
+	testkit.Contains(t, string(e.Payload), old)
 	e.Payload = bytes.Replace(e.Payload, []byte(old), []byte(replacement), 1)
 	return e
 }

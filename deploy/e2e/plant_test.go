@@ -130,7 +130,7 @@ func (p *plant) edit(old, replacement string) {
 	p.t.Helper()
 	yaml, err := os.ReadFile(p.configFile())
 	testkit.Must(p.t, err)
-	contains(p.t, string(yaml), old)
+	testkit.Contains(p.t, string(yaml), old)
 	p.configure(strings.Replace(string(yaml), old, replacement, 1))
 }
 

@@ -187,7 +187,7 @@ func (p *process) fails(texts ...string) {
 	if p.wait() == 0 {
 		p.t.Errorf("%s succeeded:\n%s", p, &p.stdout)
 	}
-	contains(p.t, p.stderr.String(), texts...)
+	testkit.Contains(p.t, p.stderr.String(), texts...)
 }
 
 // await waits until one of the process's outputs holds text.
@@ -238,13 +238,4 @@ func decode[T any](t testing.TB, text string) (v T) {
 		t.Fatalf("%v in %q", err, text)
 	}
 	return v
-}
-
-func contains(t testing.TB, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is missing from:\n%s", part, text)
-		}
-	}
 }

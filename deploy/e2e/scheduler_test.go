@@ -85,16 +85,16 @@ func TestDemoFindsTheOrderAtRiskAndBooksItInFourCalls(t *testing.T) {
 	testkit.Must(t, err)
 	monday = monday.AddDate(0, 0, 7-int(monday.Weekday()+6)%7)
 
-	contains(t, toolText(t, agent, "list_resources", nil), `"resource_id":1,"name":"CNC Mill 1"`)
+	testkit.Contains(t, toolText(t, agent, "list_resources", nil), `"resource_id":1,"name":"CNC Mill 1"`)
 	slot := decode[struct{ Start, Weekday string }](t, toolText(t, agent, "find_next_slot", map[string]any{"resource_id": 1, "hours": housing.Unbooked, "not_before": monday.Format(time.DateOnly)}))
 	if slot.Weekday != "Monday" {
 		t.Fatalf("%+v fits at %+v", housing, slot)
 	}
 	booked := toolText(t, agent, "schedule_work_order", map[string]any{"work_order_id": housing.ID, "resource_id": 1, "start": slot.Start, "hours": housing.Unbooked})
-	contains(t, booked, `"status":"applied"`, `"block_id":`, `"work_order_status":"scheduled"`)
+	testkit.Contains(t, booked, `"status":"applied"`, `"block_id":`, `"work_order_status":"scheduled"`)
 
-	contains(t, toolText(t, agent, "get_work_order", map[string]any{"work_order_id": housing.ID}), `"unbooked_hours":0`, slot.Start)
-	contains(t, toolText(t, agent, "get_audit_log", map[string]any{"target": "scheduler/schedule_work_order"}), `"outcome":"permitted"`, `"outcome":"applied"`)
+	testkit.Contains(t, toolText(t, agent, "get_work_order", map[string]any{"work_order_id": housing.ID}), `"unbooked_hours":0`, slot.Start)
+	testkit.Contains(t, toolText(t, agent, "get_audit_log", map[string]any{"target": "scheduler/schedule_work_order"}), `"outcome":"permitted"`, `"outcome":"applied"`)
 	for tool, err := range agent.Tools(t.Context(), nil) {
 		testkit.Must(t, err)
 		if want, listed := map[string]bool{"cancel_block": true, "schedule_work_order": false}[tool.Name]; listed && *tool.Annotations.DestructiveHint != want {
@@ -122,7 +122,7 @@ func TestAHundredConcurrentBookingsOfOneSlotGiveOneBlock(t *testing.T) {
 	if counts[""] != 1 || counts["overlap"] != 99 {
 		t.Errorf("the errors are %v", counts)
 	}
-	contains(t, toolText(t, agent, "get_work_order", map[string]any{"work_order_id": 1}), `"booked_hours":1,`)
+	testkit.Contains(t, toolText(t, agent, "get_work_order", map[string]any{"work_order_id": 1}), `"booked_hours":1,`)
 }
 
 func TestAKilledSchedulerLosesNoBookingAndMakesNoneTwice(t *testing.T) {
@@ -179,14 +179,14 @@ func TestAKilledSchedulerLosesNoBookingAndMakesNoneTwice(t *testing.T) {
 			made++
 		}
 	}
-	contains(t, ask("get_work_order", `{"work_order_id": 1}`), fmt.Sprintf(`"booked_hours":%d,`, made))
+	testkit.Contains(t, ask("get_work_order", `{"work_order_id": 1}`), fmt.Sprintf(`"booked_hours":%d,`, made))
 }
 
 func TestAReadOnlySchedulerAnswersAndChangesNothing(t *testing.T) {
 	t.Parallel()
 	p := newShop(t)
 	writable, at := p.up("--allow-writes")
-	contains(t, toolText(t, agentSession(t, at.MCP, p.token, ""), "list_work_orders", nil), `"work_orders":[]`)
+	testkit.Contains(t, toolText(t, agentSession(t, at.MCP, p.token, ""), "list_work_orders", nil), `"work_orders":[]`)
 	p.importOrders(ordersCSV).succeeds()
 	toolText(t, agentSession(t, at.MCP, p.token, ""), "schedule_work_order", bookingArgs("2090-01-02T08:00"))
 	writable.stop()
@@ -205,13 +205,13 @@ func TestAReadOnlySchedulerAnswersAndChangesNothing(t *testing.T) {
 			t.Errorf("%s gave %q", tool, code)
 		}
 	}
-	contains(t, toolText(t, agent, "list_work_orders", nil), `"total":2`)
-	contains(t, toolText(t, agent, "get_work_order", map[string]any{"work_order_id": 1}), `"status":"scheduled"`, `"booked_hours":1,`)
-	contains(t, toolText(t, agent, "list_resources", nil), "CNC Mill 1")
-	contains(t, toolText(t, agent, "list_blocks", january), `"total":1`)
-	contains(t, toolText(t, agent, "utilization_report", january), `"booked_hours":1,"available_hours":176`)
-	contains(t, toolText(t, agent, "find_next_slot", map[string]any{"resource_id": 1, "hours": 2, "not_before": "2090-01-02"}), `"start":"2090-01-02T09:00:00-06:00"`)
-	contains(t, toolText(t, agent, "late_risk_report", map[string]any{"today": "2090-02-01"}), "overdue by 1 day")
+	testkit.Contains(t, toolText(t, agent, "list_work_orders", nil), `"total":2`)
+	testkit.Contains(t, toolText(t, agent, "get_work_order", map[string]any{"work_order_id": 1}), `"status":"scheduled"`, `"booked_hours":1,`)
+	testkit.Contains(t, toolText(t, agent, "list_resources", nil), "CNC Mill 1")
+	testkit.Contains(t, toolText(t, agent, "list_blocks", january), `"total":1`)
+	testkit.Contains(t, toolText(t, agent, "utilization_report", january), `"booked_hours":1,"available_hours":176`)
+	testkit.Contains(t, toolText(t, agent, "find_next_slot", map[string]any{"resource_id": 1, "hours": 2, "not_before": "2090-01-02"}), `"start":"2090-01-02T09:00:00-06:00"`)
+	testkit.Contains(t, toolText(t, agent, "late_risk_report", map[string]any{"today": "2090-02-01"}), "overdue by 1 day")
 }
 
 func TestImportIsAllOrNothingAndMakesNoDuplicates(t *testing.T) {
@@ -219,10 +219,10 @@ func TestImportIsAllOrNothingAndMakesNoDuplicates(t *testing.T) {
 	p := newShop(t)
 	p.up("--allow-writes")
 	p.importOrders(ordersCSV+"A-3,Cap,03/04/2090,1\n").fails("nothing was imported", "line 4, column C (Due)", "--date-order dmy")
-	contains(t, p.importOrders(ordersCSV, "--dry-run").succeeds(), "Gearbox housing", "2 new")
-	contains(t, p.importOrders(ordersCSV).succeeds(), "2 new, 0 updated, 0 unchanged")
-	contains(t, p.importOrders(ordersCSV).succeeds(), "0 new, 0 updated, 2 unchanged")
-	contains(t, p.importOrders("Order;Title;Due;Hours\nA-2;Shaft;03/04/2090;2,5\n", "--date-order", "dmy", "--json").succeeds(), `"updated": 1`)
+	testkit.Contains(t, p.importOrders(ordersCSV, "--dry-run").succeeds(), "Gearbox housing", "2 new")
+	testkit.Contains(t, p.importOrders(ordersCSV).succeeds(), "2 new, 0 updated, 0 unchanged")
+	testkit.Contains(t, p.importOrders(ordersCSV).succeeds(), "0 new, 0 updated, 2 unchanged")
+	testkit.Contains(t, p.importOrders("Order;Title;Due;Hours\nA-2;Shaft;03/04/2090;2,5\n", "--date-order", "dmy", "--json").succeeds(), `"updated": 1`)
 
 	many := "Order,Title,Due,Hours\n"
 	for i := range 2000 {
@@ -234,6 +234,6 @@ func TestImportIsAllOrNothingAndMakesNoDuplicates(t *testing.T) {
 	_, rest, _ := strings.Cut(refused.stderr.String(), "the first ")
 	_, err := fmt.Sscan(rest, &fit)
 	testkit.Must(t, err)
-	contains(t, p.importOrders(strings.Join(strings.Split(many, "\n")[:1+fit], "\n")).succeeds(), fmt.Sprint(fit, " new"))
-	contains(t, p.cli("read", "scheduler", "open_orders", "--max-age", "0").succeeds(), fmt.Sprint(fit+2))
+	testkit.Contains(t, p.importOrders(strings.Join(strings.Split(many, "\n")[:1+fit], "\n")).succeeds(), fmt.Sprint(fit, " new"))
+	testkit.Contains(t, p.cli("read", "scheduler", "open_orders", "--max-age", "0").succeeds(), fmt.Sprint(fit+2))
 }

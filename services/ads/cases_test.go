@@ -109,7 +109,7 @@ func TestNegativeArrayBounds(t *testing.T) {
 		d.write("main.a[-5, 2]", "1")
 		list, err := d.listTags(t.Context(), "M", tagsQuery{filter{Query: "MAIN.A."}, paging.Args{Cursor: "1099"}})
 		testkit.Must(t, err)
-		contains(t, asJSON(list), `"tag_name":"MAIN.A[5,100]"`, `"total":1100`)
+		testkit.Contains(t, asJSON(list), `"tag_name":"MAIN.A[5,100]"`, `"total":1100`)
 		if b.expectWrites("MAIN.A[-5,2]=0000803f"); b.plc.Writes()[0].Offset != b.offset("MAIN.A")+4 {
 			t.Errorf("written at %d", b.plc.Writes()[0].Offset)
 		}
@@ -169,7 +169,7 @@ func TestTwinCAT2(t *testing.T) {
 	d.expect("MAIN.s", `{"B":false,"T":1,"E":0}`)
 	groups, err := d.listGroups(t.Context(), "M", groupsQuery{})
 	testkit.Must(t, err)
-	contains(t, asJSON(groups), `[{"name":".","tag_count":1},{"name":"MAIN","tag_count":1}]`)
+	testkit.Contains(t, asJSON(groups), `[{"name":".","tag_count":1},{"name":"MAIN","tag_count":1}]`)
 	_, err = d.Find(t.Context(), "M", "shift")
 	adstest.Fails(t, err, "did you mean .SHIFT?")
 }

@@ -57,7 +57,7 @@ func TestBrowsing(t *testing.T) {
 	}
 	hidden, err := d.listTags(t.Context(), "M", tagsQuery{filter: filter{Query: "AppInfo"}})
 	testkit.Must(t, err)
-	contains(t, asJSON(hidden), "were left out (1); include_system")
+	testkit.Contains(t, asJSON(hidden), "were left out (1); include_system")
 	_, err = d.listTags(t.Context(), "M", tagsQuery{filter: filter{Group: "Global"}})
 	adstest.Fails(t, err, "did you mean Globals?")
 	_, err = d.listTags(t.Context(), "M", tagsQuery{Args: paging.Args{Cursor: "-1"}})
@@ -66,7 +66,7 @@ func TestBrowsing(t *testing.T) {
 	adstest.Fails(t, err, "did you mean fSpeed?")
 	samples, err := d.Read(t.Context(), "M", []string{"MAIN.stRecipe"})
 	testkit.Must(t, err)
-	contains(t, asJSON(samples), "not_single_value", "such as MAIN.stRecipe.sName", "read_tag")
+	testkit.Contains(t, asJSON(samples), "not_single_value", "such as MAIN.stRecipe.sName", "read_tag")
 }
 
 func TestTheCatalogCanBeBrowsedWhileThePLCIsOff(t *testing.T) {
@@ -82,7 +82,7 @@ func TestTheCatalogCanBeBrowsedWhileThePLCIsOff(t *testing.T) {
 	if testkit.Must(t, err); d.names(filter{}) != want {
 		t.Errorf("it lists %s", d.names(filter{}))
 	}
-	contains(t, asJSON(groups), "this is the stored catalog", `"discovered_at":"2`, `{"name":"MAIN","tag_count":5}`)
+	testkit.Contains(t, asJSON(groups), "this is the stored catalog", `"discovered_at":"2`, `{"name":"MAIN","tag_count":5}`)
 	if _, err = d.readTag(t.Context(), "M", tagQuery{"Globals.bRun"}); contracts.AsError(err, "").Code != contracts.CodeDeviceUnreachable {
 		t.Errorf("a read gave %v", err)
 	}
@@ -189,7 +189,7 @@ func TestWithoutMemoryNothingIsPolled(t *testing.T) {
 	s := demoBench(t).site("poll: 10ms")
 	page, err := s.claude.Read(t.Context(), contracts.ReadQuery{Device: "M", Points: []string{"main.strecipe.tdwell"}})
 	testkit.Must(t, err)
-	contains(t, asJSON(page), `"register":"MAIN.stRecipe.tDwell","value":90000,"unit":"ms"`)
+	testkit.Contains(t, asJSON(page), `"register":"MAIN.stRecipe.tDwell","value":90000,"unit":"ms"`)
 	s.asked()
 	time.Sleep(200 * time.Millisecond) // twenty polls, if there were any
 	// The discovery at the start may still be taking its one look.

@@ -46,7 +46,7 @@ func (s shell) prints(words string, parts ...string) {
 	s.t.Helper()
 	out, err := s.run(words)
 	testkit.Must(s.t, err)
-	contains(s.t, out, parts...)
+	testkit.Contains(s.t, out, parts...)
 }
 
 // fails also expects the file to be as it was.
@@ -119,7 +119,7 @@ ads:
 	s.prints("setup-machine --machine Machine1 --ads-port 852", "will allow writes to the PLC at this address")
 	s.prints("memory clear")
 	s.prints("set-write-permission --disabled", "plantbus hold Machine1")
-	contains(t, s.read(s.file), "      memory: []\n      read_only: true\n")
+	testkit.Contains(t, s.read(s.file), "      memory: []\n      read_only: true\n")
 }
 
 func TestAnEditThatWouldSpoilTheFileIsNotMade(t *testing.T) {
@@ -156,7 +156,7 @@ func TestEditsGoToTheIncludedFileAndDoNotUndoEachOther(t *testing.T) {
 		})
 	}
 	editors.Wait()
-	contains(t, s.read(target), "memory: [c]} # line 1\n")
+	testkit.Contains(t, s.read(target), "memory: [c]} # line 1\n")
 }
 
 func TestSubcommandsNeverCutTheServiceOff(t *testing.T) {
@@ -183,7 +183,7 @@ func TestCheck(t *testing.T) {
 	const machine = "site: works\nads:\n  devices:\n    M: &m {host: plc, ams_net_id: 5.1.2.3.1.1}\n"
 	devices, err := Check(parsePlant(t, machine))
 	testkit.Must(t, err)
-	contains(t, asJSON(devices), `"address":"plc:48898 ams 5.1.2.3.1.1:851"`, `"confirm":true`, `"partial":true`)
+	testkit.Contains(t, asJSON(devices), `"address":"plc:48898 ams 5.1.2.3.1.1:851"`, `"confirm":true`, `"partial":true`)
 	for entry, want := range map[string]string{
 		"{ams_net_id: 5.1.2.3.1.1}":               "N.host: missing",
 		"{host: plc}":                             "N.ams_net_id: missing",

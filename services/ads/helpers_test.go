@@ -255,19 +255,10 @@ func (s *site) expect(o contracts.Outcome, status contracts.Status, code string,
 	if o.Status != status || o.Error != code {
 		s.t.Fatalf("the outcome should be %s %s: %s", status, code, asJSON(o))
 	}
-	contains(s.t, o.Message, words...)
+	testkit.Contains(s.t, o.Message, words...)
 }
 
 func asJSON[T any](v T) string {
 	encoded, _ := json.Marshal(v)
 	return string(encoded)
-}
-
-func contains(t testing.TB, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is missing from: %.2000s", part, text)
-		}
-	}
 }

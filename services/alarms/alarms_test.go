@@ -55,10 +55,10 @@ func TestLosingTheHotProbeDoesNotClearTheAlarm(t *testing.T) {
 		r.expect(settled, "silo_temperature:silo critical blind", "sensor_fault:silo warning")
 		r.restart("alarms")
 		alert := r.alert("silo_temperature:silo")
-		contains(r.t, alert.CannotClear+alert.Detail, "module/cable1", "35 °C")
+		testkit.Contains(r.t, alert.CannotClear+alert.Detail, "module/cable1", "35 °C")
 		r.fail("module/cable2")
 		r.expect(settled, "silo_temperature:silo critical blind", "sensor_fault:silo warning blind")
-		contains(r.t, r.alert("sensor_fault:silo").Detail, "Unobserved as a result: silo.")
+		testkit.Contains(r.t, r.alert("sensor_fault:silo").Detail, "Unobserved as a result: silo.")
 		r.set("module/cable1", 20)
 		r.set("module/cable2", 20)
 		r.expect(settled, "silo_temperature:silo critical cleared", "sensor_fault:silo warning")
@@ -78,7 +78,7 @@ func TestEachNewlyFaultySensorIsToldOfOnce(t *testing.T) {
 		r.fail("module/cable2")
 		r.fail("hall/air")
 		r.expect(settled, "sensor_fault:silo warning", "sensor_fault:hall warning")
-		contains(r.t, r.alert("silo").Detail, "module/cable1 (sensor_fault), module/cable2 (sensor_fault)")
+		testkit.Contains(r.t, r.alert("silo").Detail, "module/cable1 (sensor_fault), module/cable2 (sensor_fault)")
 	})
 }
 
@@ -88,7 +88,7 @@ func TestADeadModuleIsOneAlarmThatNamesWhatIsUnobserved(t *testing.T) {
 		r.expect(settled, "silo_temperature:silo critical")
 		r.unplug("module")
 		r.expect(time.Minute, "silo_temperature:silo critical blind", "device_offline:module warning")
-		contains(r.t, r.alert("module").Detail, "no route", "Unobserved as a result: fan, silo.")
+		testkit.Contains(r.t, r.alert("module").Detail, "no route", "Unobserved as a result: fan, silo.")
 		r.expectUnobserved("silo", "fan", "module")
 
 		r.stop["field"]()
@@ -165,8 +165,8 @@ func TestARuleThatCannotBeEvaluatedIsAnAlarmAndBlindsNoOther(t *testing.T) {
 `, func(r *rig) {
 		r.set("hall/air", 36)
 		r.expect(30*time.Second, "rule:hot critical", "rule:half warning blind", "unobserved:rule:typo warning", "unobserved:rule:ratio warning", "unobserved:rule:half warning")
-		contains(r.t, r.alert("unobserved:rule:typo").Detail, "did you mean air?")
-		contains(r.t, r.alert("unobserved:rule:ratio").Detail, "cannot be divided")
+		testkit.Contains(r.t, r.alert("unobserved:rule:typo").Detail, "did you mean air?")
+		testkit.Contains(r.t, r.alert("unobserved:rule:ratio").Detail, "cannot be divided")
 	})
 }
 

@@ -36,7 +36,7 @@ func TestAlarmsGoOnWhileTheirStateCannotBeSaved(t *testing.T) {
 	b := newBoard(t, dir)
 	b.exec(t, "PRAGMA query_only = on")
 	b.show(contracts.SeverityCritical, "hot")
-	contains(t, b.save(), "cannot be saved")
+	testkit.Contains(t, b.save(), "cannot be saved")
 	if _, _, ok := b.nextFor(toWebhook); !ok || len(b.list().Alerts) != 1 {
 		t.Error("the alarm should be listed, and on its way to people")
 	}
@@ -81,5 +81,5 @@ func TestTheFirstStoredFormatStillOpens(t *testing.T) {
 		"shelved":{"until":"2026-01-02T00:00:00Z","by":"bob","reason":"r"},"causes":["a"],"missing":["b"],"shelved_severity":"info","shelved_causes":["c"]}')`)
 	a := newBoard(t, dir).alarms["sensor_fault:silo"]
 	got := fmt.Sprintln(a.Active, a.Severity, a.Since.Day(), a.AcknowledgedBy, a.Shelved.Until.Day(), a.Shelved.By, a.Causes, a.Missing, a.ShelvedSeverity, a.ShelvedCauses)
-	contains(t, got, "true warning 1 ann 2 bob [a] [b] info [c]")
+	testkit.Contains(t, got, "true warning 1 ann 2 bob [a] [b] info [c]")
 }

@@ -64,7 +64,7 @@ func TestAnOrderThatIsRefusedChangesNothing(t *testing.T) {
 			if _, err := as.OrderAlert(r.t.Context(), alert, order); err == nil {
 				r.t.Fatalf("%+v was carried out", order)
 			} else {
-				contains(r.t, err.Error(), why)
+				testkit.Contains(r.t, err.Error(), why)
 			}
 		}
 		refused(r.agent, alert, acknowledge, "only a person")
@@ -110,7 +110,7 @@ func TestANameMustMeanOneAlarm(t *testing.T) {
 		if a, err := choose(alerts, name); err == nil {
 			t.Errorf("%s chose %s", name, a.ID)
 		} else {
-			contains(t, err.Error(), want)
+			testkit.Contains(t, err.Error(), want)
 		}
 	}
 }

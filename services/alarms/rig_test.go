@@ -214,12 +214,3 @@ var acknowledge = contracts.Order{Kind: contracts.OrderAcknowledge}
 func shelve(span time.Duration) contracts.Order {
 	return contracts.Order{Kind: contracts.OrderShelve, For: contracts.Millis(span), Reason: "known"}
 }
-
-func contains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is missing from: %s", part, text)
-		}
-	}
-}

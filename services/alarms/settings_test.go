@@ -43,7 +43,7 @@ func TestCheckNamesWhatIsWrongAndWhere(t *testing.T) {
 	} {
 		warnings, err := Check(parsePlant(t, "  "+section), rigDevices())
 		got := fmt.Sprint(errors.Join(append(warnings, err)...))
-		if contains(t, got, "plant.yaml:10: alarms.", want); strings.Contains(got, "s3cret") {
+		if testkit.Contains(t, got, "plant.yaml:10: alarms.", want); strings.Contains(got, "s3cret") {
 			t.Errorf("the secret is in %s", got)
 		}
 	}

@@ -86,7 +86,7 @@ func TestTheWebhookDeliversInOrderAfterAnOutageAndARestart(t *testing.T) {
 		b.show("", "")
 		b.show(contracts.SeverityCritical, "")
 		far.expect(t)
-		contains(t, fmt.Sprint(w.alarms()), "webhook_failing", "status 503")
+		testkit.Contains(t, fmt.Sprint(w.alarms()), "webhook_failing", "status 503")
 		stop()
 		b.close()
 
@@ -142,7 +142,7 @@ func TestAPostFollowsNoRedirectAndItsErrorsKeepTheAddressSecret(t *testing.T) {
 	redirected := w.post(t.Context(), notice{})
 	server.Close()
 	text := fmt.Sprint(redirected, w.post(t.Context(), notice{}))
-	contains(t, text, "redirects are not followed", "refused")
+	testkit.Contains(t, text, "redirects are not followed", "refused")
 	if requests.Load() != 1 || strings.Contains(text, "s3cret") || strings.Contains(text, "127.0.0.1") {
 		t.Errorf("%d requests, and the errors %s", requests.Load(), text)
 	}

@@ -172,7 +172,7 @@ func TestAnOldESPHomeTakesObjectIDs(t *testing.T) {
 	byName := newRig(t, entry(esp32sim.ESPHome, sim.Addr()))
 	samples, err := byName.Read(t.Context(), "m", []string{"cable0_p1"})
 	testkit.Must(t, err)
-	contains(t, samples[0].Fault.Message, `"Probe 1"`, "object id")
+	testkit.Contains(t, samples[0].Fault.Message, `"Probe 1"`, "object id")
 	expectNotWritten(t, byName.write(true), "404")
 
 	r := newRig(t, fmt.Sprintf("firmware: esphome, host: '%v', %s", sim.Addr(), points("relay", "running", "probe_1", "probe_2", "probe_3")))

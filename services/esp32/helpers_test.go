@@ -140,7 +140,7 @@ func (r rig) expect(points, want string) {
 
 func (r rig) expectUnreachable(points string, parts ...string) {
 	r.t.Helper()
-	contains(r.t, r.show("m", points), append(parts, "error: ")...)
+	testkit.Contains(r.t, r.show("m", points), append(parts, "error: ")...)
 }
 
 // await reads the first probe until it gets want, and allows nothing but errors until then.
@@ -195,21 +195,12 @@ func expectNotWritten(t *testing.T, err error, parts ...string) {
 	if !isNotWritten(err) {
 		t.Fatalf("the write gave %v, which does not say that nothing was written", err)
 	}
-	contains(t, err.Error(), parts...)
+	testkit.Contains(t, err.Error(), parts...)
 }
 
 func expectWrites(t *testing.T, m *esp32sim.Module, want ...bool) {
 	t.Helper()
 	if got := m.Writes(); fmt.Sprint(got) != fmt.Sprint(want) {
 		t.Fatalf("the relay was sent %v, want %v", got, want)
-	}
-}
-
-func contains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is missing from %q", part, text)
-		}
 	}
 }

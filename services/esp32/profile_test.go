@@ -59,13 +59,13 @@ func TestMistakesAreNamedAtTheirKeys(t *testing.T) {
 		esphome + "points: {a: {switch: Main Fan, access: read_write}, b: {switch: main_fan, access: read_write}}": "also written as a",
 	} {
 		_, err := Check(parse(t, plantYAML(keys)))
-		contains(t, fmt.Sprint(err), "plant.yaml:4: esp32.devices.m", want)
+		testkit.Contains(t, fmt.Sprint(err), "plant.yaml:4: esp32.devices.m", want)
 	}
 }
 
 func TestAModuleHasOneName(t *testing.T) {
 	_, err := Check(parse(t, plantYAML(siloScanAt("A.local", "device_id: x"), siloScanAt("a.local:80"), siloScanAt("b", "device_id: X"))))
-	contains(t, fmt.Sprint(err), "m2.host: m (plant.yaml:4) has the same host", "m3.device_id: m (plant.yaml:4) has the same device_id")
+	testkit.Contains(t, fmt.Sprint(err), "m2.host: m (plant.yaml:4) has the same host", "m3.device_id: m (plant.yaml:4) has the same device_id")
 }
 
 func TestAHostAsPeopleTypeIt(t *testing.T) {

@@ -42,7 +42,7 @@ func TestAScanNamesEachFirmwareAndChangesNothing(t *testing.T) {
 	if polled.Requests("") != before {
 		t.Error("the scan cost a polled module a request")
 	}
-	contains(t, r.show("m2", "relay"), "error: "+n.at(101))
+	testkit.Contains(t, r.show("m2", "relay"), "error: "+n.at(101))
 
 	r.scanning.Lock()
 	if _, err := r.scanDevices(t.Context(), "", scanArgs{Subnet: n.ip(9)}); err == nil || contracts.AsError(err, "").Code != contracts.CodeBusy {
@@ -54,7 +54,7 @@ func TestTheRangesOfAScanPassTheGuard(t *testing.T) {
 	r := newRig(t, siloScanAt("203.0.113.9"), siloScanAt("silo.example"))
 	for asked, want := range map[string]string{"": "give a subnet", "203.0.113.0/24": "not private", "10.0.0.0/8": "too wide"} {
 		_, err := r.subnets(asked)
-		contains(t, fmt.Sprint(err), want)
+		testkit.Contains(t, fmt.Sprint(err), want)
 	}
 	r = newRig(t, siloScanAt("192.168.1.9"), siloScanAt("192.168.1.10"), siloScanAt("10.1.5.7", "device_id: a, subnet: 10.1.4.0/22"))
 	if subnets, err := r.subnets(""); err != nil || fmt.Sprint(subnets) != "[192.168.1.0/24 10.1.4.0/22]" {
@@ -70,8 +70,8 @@ func TestTheScanCommandNeedsNoPlantAndPrintsADevicesTextPlainly(t *testing.T) {
 	env := &cli.Env{State: "no-such-state", Stdout: &out, Stderr: &notes}
 	port := []uint16{uint16(n.port)}
 	testkit.Must(t, (&scanCommand{Subnet: n.ip(0) + "/29", Port: port}).Run(t.Context(), env))
-	contains(t, out.String(), n.at(3), "siloscan", `"silo\x1b[2J"`)
+	testkit.Contains(t, out.String(), n.at(3), "siloscan", `"silo\x1b[2J"`)
 	testkit.Must(t, (&scanCommand{Subnet: n.ip(4), Port: port}).Run(t.Context(), env))
-	contains(t, notes.String(), "No module answered in "+n.ip(4)+"/32")
-	contains(t, fmt.Sprint(new(scanCommand).Run(t.Context(), env)), "give a subnet", "no plant is running")
+	testkit.Contains(t, notes.String(), "No module answered in "+n.ip(4)+"/32")
+	testkit.Contains(t, fmt.Sprint(new(scanCommand).Run(t.Context(), env)), "give a subnet", "no plant is running")
 }

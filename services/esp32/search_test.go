@@ -91,7 +91,7 @@ func TestAModuleThatMovesIsFoundAgainAndItsSuccessorIsNeverTakenForIt(t *testing
 		var asked *atomic.Int32
 		r.resolver.Responder, asked = responder(t, "bench.local", sim)
 		r.searching().await("m", "21")
-		contains(t, r.described().Address, "now at "+n.ip(200))
+		testkit.Contains(t, r.described().Address, "now at "+n.ip(200))
 		testkit.Must(t, r.write(true))
 		expectWrites(t, sim, true)
 		expectWrites(t, successor)
@@ -125,7 +125,7 @@ func TestTwoModulesThatTradeAddressesAreBothFound(t *testing.T) {
 	testkit.Must(t, a.Close())
 	testkit.Must(t, b.Move(n.at(10)))
 	testkit.Must(t, a.Move(n.at(11)))
-	contains(t, r.show("m2", "cable0_p1"), `"bench", not "second"`)
+	testkit.Contains(t, r.show("m2", "cable0_p1"), `"bench", not "second"`)
 	r.await("m", "21")
 	r.await("m2", "31")
 }

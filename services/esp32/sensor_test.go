@@ -129,7 +129,7 @@ func TestADamagedMemoryIsKeptAndFaultsTheProbesAlone(t *testing.T) {
 		sim := simulate(t, esp32sim.Options{Firmware: esp32sim.SiloScan})
 		r := rigIn(t, dir, siloScanAt(sim.Addr(), "probes_per_cable: 3"))
 		r.expect(threeProbes, "internal_error internal_error internal_error")
-		contains(t, fmt.Sprint(r.memory.damage), path, want)
+		testkit.Contains(t, fmt.Sprint(r.memory.damage), path, want)
 		testkit.Must(t, r.write(false))
 		expectWrites(t, sim, false)
 		if kept, _ := os.ReadFile(path); string(kept) != content {

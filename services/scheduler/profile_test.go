@@ -33,7 +33,7 @@ func TestCheckNamesWhatIsWrongAndWhere(t *testing.T) {
 		plant := parsePlant(t, "site: s\nservices: {field: {devices: [mill]}}\nscheduler: {"+body+"}")
 		_, err := Check(plant)
 		_, pointsErr := CheckPoints(plant, mill)
-		contains(t, fmt.Sprint(errors.Join(err, pointsErr)), "plant.yaml:3: scheduler.", want)
+		testkit.Contains(t, fmt.Sprint(errors.Join(err, pointsErr)), "plant.yaml:3: scheduler.", want)
 	}
 }
 
@@ -49,11 +49,11 @@ scheduler:
     - {id: 3, name: Nights, shifts: [{days: [sunday], from: "22:00", to: "06:00"}]}
 `, t.TempDir(), time.Date(2030, 1, 5, 12, 0, 0, 0, time.UTC))
 	for id, want := range map[whole]string{1: "2030-01-08T06:00:00+01:00", 2: "2030-01-10T08:00:00+01:00", 3: "2030-01-06T22:00:00+01:00"} {
-		contains(t, shown(look(s, s.findSlot)(t.Context(), "", slotArgs{Resource: id, Hours: 3})), `"start":"`+want)
+		testkit.Contains(t, shown(look(s, s.findSlot)(t.Context(), "", slotArgs{Resource: id, Hours: 3})), `"start":"`+want)
 	}
-	contains(t, shown(s.listResources(t.Context(), "", paging.Args{})),
+	testkit.Contains(t, shown(s.listResources(t.Context(), "", paging.Args{})),
 		`"hours_per_day":8,"shifts":[{"days":["sun"],"from":"22:00","to":"06:00"}]`, `"holidays":["2030-01-07","2030-01-08","2030-01-09"]`)
-	contains(t, shown(s.listOrders(listArgs{}, 0)), `"work_orders":[]`)
+	testkit.Contains(t, shown(s.listOrders(listArgs{}, 0)), `"work_orders":[]`)
 }
 
 func TestTheDemosStoryHoldsOnEveryDayOfTheWeek(t *testing.T) {
@@ -62,8 +62,8 @@ func TestTheDemosStoryHoldsOnEveryDayOfTheWeek(t *testing.T) {
 		dir, now := t.TempDir(), time.Date(2030, 1, day, 15, 0, 0, 0, time.UTC)
 		testkit.Must(t, alone(t, yaml, dir, now).store.Close())
 		s := alone(t, yaml, dir, now) // a second start adds nothing
-		contains(t, shown(s.listOrders(listArgs{}, now.Unix())), fmt.Sprint(`"total":`, len(demoOrders)))
-		contains(t, shown(s.lateRisk(riskArgs{}, now.Unix())), `"title":"Gearbox housing"`, "only 0 of 6 h are booked")
-		contains(t, shown(s.findSlot(slotArgs{Resource: 1, Hours: 6, NotBefore: "2030-01-14"}, now.Unix())), `"start":"2030-01-14T`)
+		testkit.Contains(t, shown(s.listOrders(listArgs{}, now.Unix())), fmt.Sprint(`"total":`, len(demoOrders)))
+		testkit.Contains(t, shown(s.lateRisk(riskArgs{}, now.Unix())), `"title":"Gearbox housing"`, "only 0 of 6 h are booked")
+		testkit.Contains(t, shown(s.findSlot(slotArgs{Resource: 1, Hours: 6, NotBefore: "2030-01-14"}, now.Unix())), `"start":"2030-01-14T`)
 	}
 }

@@ -82,13 +82,13 @@ func (s *shop) start(name string) {
 func (s *shop) expect(id, action, args string, parts ...string) {
 	s.t.Helper()
 	outcome, err := s.planner.Submit(s.t.Context(), contracts.Request{Origin: contracts.Origin{ID: id}, Device: section, Action: action, Args: json.RawMessage(args)})
-	contains(s.t, shown(outcome, err), parts...)
+	testkit.Contains(s.t, shown(outcome, err), parts...)
 }
 
 func (s *shop) query(name, args string, parts ...string) {
 	s.t.Helper()
 	answer, err := bus.Ask[json.RawMessage](s.t.Context(), s.planner.Conn, section, contracts.OpCall, contracts.Call{Name: name, Device: section, Args: json.RawMessage(args)})
-	contains(s.t, shown(answer, err), parts...)
+	testkit.Contains(s.t, shown(answer, err), parts...)
 }
 
 func shown[T any](result T, err error) string {
@@ -97,15 +97,6 @@ func shown[T any](result T, err error) string {
 		return err.Error()
 	}
 	return string(text)
-}
-
-func contains(t testing.TB, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%s is missing from:\n%s", part, text)
-		}
-	}
 }
 
 func parsePlant(t testing.TB, yaml string) *config.Plant {
@@ -251,7 +242,7 @@ func TestAHundredBookingsPlannedAtOnceGiveOneBlock(t *testing.T) {
 		t.Errorf("stored %v, %v", stored.Blocks, err)
 	}
 	judged.Booked[0].ID, judged.Booked[0].Start = 2, judged.Booked[0].Start+60
-	contains(t, fmt.Sprint(s.store.Save(judged.Change, nil)), "overlaps a stored one")
+	testkit.Contains(t, fmt.Sprint(s.store.Save(judged.Change, nil)), "overlaps a stored one")
 }
 
 func TestAChangeThatCannotBeStoredIsNotMade(t *testing.T) {
