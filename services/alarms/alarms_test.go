@@ -53,7 +53,7 @@ func TestLosingTheHotProbeDoesNotClearTheAlarm(t *testing.T) {
 		r.expect(settled, "silo_temperature:silo critical", "sensor_fault:silo warning")
 		r.fail("module/cable1")
 		r.expect(settled, "silo_temperature:silo critical blind", "sensor_fault:silo warning")
-		r.restart("alarms")
+		r.restart()
 		alert := r.alert("silo_temperature:silo")
 		testkit.Contains(r.t, alert.CannotClear+alert.Detail, "module/cable1", "35 °C")
 		r.fail("module/cable2")
@@ -211,7 +211,7 @@ func TestAServicesOwnAlarmsAndProblem(t *testing.T) {
 func TestWithoutTheBusNothingClearsAndItsEventsComeLate(t *testing.T) {
 	inPlant(t, "", func(r *rig) {
 		dial, cut := r.Broker.Dialer()
-		r.restart("alarms", func(env *service.Env) { env.Bus.Dial = dial })
+		r.restart(func(env *service.Env) { env.Bus.Dial = dial })
 		r.set("module/cable1", 35)
 		r.expect(settled, "silo_temperature:silo critical")
 		cut()
@@ -219,7 +219,7 @@ func TestWithoutTheBusNothingClearsAndItsEventsComeLate(t *testing.T) {
 		if _, err := r.call(`{}`); err == nil || contracts.AsError(err, "").Code != contracts.CodeServiceOffline {
 			r.t.Errorf("the tool should fail, and gave %v", err)
 		}
-		r.restart("alarms")
+		r.restart()
 		r.expect(settled, "silo_temperature:silo critical", "bus_offline:s critical cleared")
 		r.expectEvents("1 raised silo_temperature:silo", "2 raised bus_offline:s", "3 cleared bus_offline:s")
 		missed, err := bus.Ask[[]contracts.Transition](r.t.Context(), r.ann.Conn, contracts.Alarms, contracts.OpTransitions, contracts.TransitionsQuery{After: 2})

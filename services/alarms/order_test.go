@@ -32,7 +32,7 @@ func TestAcknowledgementsAndShelvesOutliveARestartAndNotAWorsening(t *testing.T)
 		since := r.alert("silo").Since
 		r.order("silo", acknowledge)
 		r.order("silo", shelve(time.Minute))
-		r.restart("alarms")
+		r.restart()
 		r.expect(50*time.Second, "silo_temperature:silo warning acknowledged shelved")
 		if now := r.alert("silo").Since; !now.Equal(since) {
 			r.t.Errorf("since moved from %v to %v", since, now)

@@ -110,9 +110,9 @@ func (r *rig) start(name string, adjust ...func(*service.Env)) {
 	})
 }
 
-func (r *rig) restart(name string, adjust ...func(*service.Env)) {
-	r.stop[name]()
-	r.start(name, adjust...)
+func (r *rig) restart(adjust ...func(*service.Env)) {
+	r.stop[contracts.Alarms]()
+	r.start(contracts.Alarms, adjust...)
 }
 
 func (r *rig) set(point string, celsius float64) { r.field.Set(point, contracts.Float(celsius, 64)) }
