@@ -53,9 +53,12 @@ var (
 // DecimalMark returns the mark that the table's numbers in those columns show.
 // It is empty if they show both, or if neither they nor the kind of file tell.
 func (t *Table) DecimalMark(columns ...int) (mark string) {
+	commaInDoubt := false
 	for _, r := range t.Body {
 		for _, column := range columns {
 			text := unit.ReplaceAllString(Plain(r.Cell(column)), "")
+			// A spreadsheet that separates by commas may still write one and a quarter as "1,250".
+			commaInDoubt = commaInDoubt || doubtful.MatchString(text) && strings.Contains(text, ",")
 			if match := oneMark.FindStringSubmatch(text); match != nil && !doubtful.MatchString(text) {
 				if mark != "" && mark != match[1] {
 					return ""
@@ -64,7 +67,7 @@ func (t *Table) DecimalMark(columns ...int) (mark string) {
 			}
 		}
 	}
-	if mark == "" && t.PointIsDecimal {
+	if mark == "" && t.PointIsDecimal && !commaInDoubt {
 		return "."
 	}
 	return mark

@@ -154,6 +154,7 @@ func TestNumbers(t *testing.T) {
 func TestTheDecimalMarkComesFromTheOtherNumbers(t *testing.T) {
 	for text, want := range map[string]string{
 		"Part;Mass\na;1,500\nb;0,5": ",", "Part;Mass\na;1,500\nb;0.5": ".", "Part;Mass\na;1,500": "",
+		"Part,Mass\na,\"1,250\"\nb,3": "", "Part;Mass\na;1.200\nb;1,5 kg.": ",",
 		"Part;Mass\na;0.5\nb;0,5": "", "Part,Mass\na,1.500": ".",
 	} {
 		tables, err := Read("a.csv", strings.NewReader(text), Flags{}, parts)
