@@ -90,7 +90,12 @@ func (s Store) Credentials(name string) (contracts.Credentials, error) {
 	}
 	c, err := ReadCredentials(s.Dir.Credentials(name))
 	if errors.Is(err, fs.ErrNotExist) {
-		return c, fmt.Errorf("%s has no credentials for %q: `plantbus init` creates those of the services, and `plantbus agent add` or `person add` the others", s.Dir, name)
+		registry, _ := OpenRegistry(s.Dir.Registry()).Current() // without one there is no name to offer
+		hint := ""
+		if _, known := registry.Principals[name]; !known {
+			hint = suggest.Hint(name, maps.Keys(registry.Principals))
+		}
+		return c, fmt.Errorf("%s has no credentials for %q (`plantbus init` creates those of the services, and `plantbus agent add` or `person add` the others)%s", s.Dir, name, hint)
 	}
 	return c, err
 }

@@ -20,7 +20,7 @@ func runCases(t *testing.T, file string) (string, error) {
 }
 
 func TestG3TheRulesDecideEveryCase(t *testing.T) {
-	if out, err := runCases(t, "testdata/cases.yaml"); err != nil || !strings.Contains(out, "28 of 28 cases passed") {
+	if out, err := runCases(t, "testdata/cases.yaml"); err != nil || !strings.Contains(out, "31 of 31 cases passed") {
 		t.Errorf("%v\n%s", err, out)
 	}
 }
@@ -28,10 +28,12 @@ func TestG3TheRulesDecideEveryCase(t *testing.T) {
 func TestACaseThatIsWrongFails(t *testing.T) {
 	const horn = "principal: {roles: [operator]}, command: {target: mixer/horn, value: true}"
 	for text, want := range map[string]string{
-		horn + ", expect: rejected":                                                                  "cases.yaml:2: expected rejected, and it is permitted",
-		horn + ", expect: permitted, warnings: [hot]":                                                "expected warnings",
-		horn + ", held: true, expect: rejected, error: interlock":                                    "expected the error interlock",
-		horn + ", expect: ok":                                                                        "cases.yaml:2: cases[0].expect: expected permitted, pending, rejected",
+		horn + ", expect: rejected":                               "cases.yaml:2: expected rejected, and it is permitted",
+		horn + ", expect: permitted, warnings: [hot]":             "expected warnings",
+		horn + ", held: true, expect: rejected, error: interlock": "expected the error interlock",
+		horn + ", expect: ok":                                     "cases.yaml:2: cases[0].expect: expected permitted, pending, rejected",
+		"principal: {roles: [operator]}, command: {target: tank/totl, value: 1}, expect: rejected":   "add `error: no_rule`",
+		"principal: {roles: [opertor]}, command: {target: tank/total, value: 1}, expect: rejected":   "add `error: forbidden`",
 		"command: {target: mixr/horn}, expect: rejected":                                             "did you mean mixer",
 		"command: {target: mixer/pump, value: true}, expect: rejected, readings: {tank/valv: false}": "did you mean tank/valve",
 	} {
@@ -50,6 +52,7 @@ func check(t *testing.T, rules string, partial bool) (warnings, problems string)
 	testkit.Must(t, err)
 	found, err := Check(plant, []contracts.Device{{Name: "d", Partial: partial, Points: []contracts.Point{
 		{Name: "pump", DataType: contracts.TypeBool, Writable: true},
+		{Name: "speed", DataType: contracts.TypeUint16, Writable: true},
 		{Name: "probe", DataType: contracts.TypeFloat32, MinInterval: 5e9},
 	}}})
 	for _, warning := range found {
@@ -66,6 +69,8 @@ func TestCheckRefusesRulesThatCannotWork(t *testing.T) {
 		`{match: pump}`:                                                            "plant.yaml:5: policy.rules[0].match: \"pump\" is not of the form device/point",
 		`{match: d/x, min: 5, max: 1}`:                                             "max: is below min",
 		`{match: d/x, max: "3000 rpm"}`:                                            "max: expected a number",
+		`{match: d/pump, interlocks: }`:                                            "interlocks: the key has no value",
+		`{match: d/pump, require_for: true}`:                                       "also give max_for",
 		`{match: d/pump, max: 1}`:                                                  "d/pump is a bool, not a number",
 		`{match: d/pump, approval: yes}`:                                           "expected none or person",
 		`{match: d/pump, safe_value: 7}`:                                           "7 is not a bool",
@@ -85,12 +90,21 @@ func TestCheckRefusesRulesThatCannotWork(t *testing.T) {
 	}
 }
 
+func TestCheckWarnsOfASafeValueBeyondTheBoundsUnlessItIsOff(t *testing.T) {
+	for safe, warns := range map[string]bool{"5000": true, "-1": true, "3000": false, "0": false} {
+		warnings, problems := check(t, "{match: d/speed, min: 500, max: 3000}\n{match: d/speed, safe_value: "+safe+"}", false)
+		if problems != "" || strings.Contains(warnings, "outside the bounds of d/speed") != warns {
+			t.Errorf("%s: got %q and %q", safe, warnings, problems)
+		}
+	}
+}
+
 func TestCheckWarnsOfWhatIsUseless(t *testing.T) {
 	warnings, problems := check(t, `{match: d/pmup, roles: [operator]}`, false)
 	if problems != "" || !strings.Contains(warnings, "d/pmup matches no writable point") || !strings.Contains(warnings, "d/pump is writable, and no rule gives it to a role") {
 		t.Errorf("got %q and %q", warnings, problems)
 	}
-	const unlisted = "{match: d/PUMP, roles: [a]}\n{match: d/MAIN.x, interlocks: [{require: 'point(\"d/MAIN.y\")'}]}"
+	const unlisted = "{match: [d/PUMP, d/speed], roles: [a]}\n{match: d/MAIN.x, interlocks: [{require: 'point(\"d/MAIN.y\")'}]}"
 	if warnings, problems := check(t, unlisted, true); warnings+problems != "" {
 		t.Errorf("on a device with unlisted points: %q and %q", warnings, problems)
 	}

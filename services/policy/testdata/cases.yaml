@@ -40,3 +40,6 @@ cases:
   - {name: raw within the range, principal: &engineer {roles: [engineer]}, command: {target: mixer/write_registers, raw: {function_code: 3, from: 100, to: 119}}, expect: permitted}
   - {name: raw past its end, principal: *engineer, command: {target: mixer/write_registers, raw: {function_code: 3, from: 119, to: 120}}, expect: rejected, error: no_rule}
   - {name: a star grants no raw write, principal: *engineer, command: {target: mixer/write_registers, raw: {function_code: 1, from: 100, to: 100}}, expect: rejected, error: no_rule}
+  - {name: a jog cannot be left on, principal: {roles: [operator]}, command: {target: tank/jog, value: true}, expect: rejected, error: invalid_duration}
+  - {name: a jog can be pulsed, principal: {roles: [operator]}, command: {target: tank/jog, value: true, for: 1s}, expect: permitted}
+  - {name: a jog can be stopped, principal: {roles: [operator]}, command: {target: tank/jog, value: false}, expect: permitted}

@@ -16,5 +16,6 @@ policy:
       warnings:
         - {when: 'point("tank/temperature") > 30', message: The tank is warm.}
     - {name: horn, match: mixer/horn, roles: [operator], safe_value: false, max_for: 2s}
+    - {name: jog, match: tank/jog, roles: [operator], safe_value: false, max_for: 1s, require_for: true}
     - {name: total, match: tank/total, roles: [operator], max: 9007199254740992}
     - {name: spare, match: mixer/write_registers, roles: [engineer], raw: {function_code: 3, from: 100, to: 119}}

@@ -174,6 +174,8 @@ func (t *trial) checkDuration(limits contracts.Limits) {
 		t.fail("safe_value", "conflicting_rules", "two rules give %s different safe values; someone must correct the plant's configuration", t.Target())
 	}
 	switch asked := t.Request.For; {
+	case asked == 0 && !t.Safe && slices.ContainsFunc(t.rules, func(r *Rule) bool { return r.RequireFor }):
+		t.fail("duration", "invalid_duration", "%s may only be written for a time: give `for`, of at most %v", t.Target(), limits.MaxFor)
 	case asked == 0:
 	case t.SafeValue.IsZero() || limits.MaxFor == 0:
 		t.fail("duration", "invalid_duration", "%s cannot be written for a time: its rules give no safe_value and max_for", t.Target())
@@ -198,11 +200,15 @@ func (t *trial) checkBounds(limits contracts.Limits) {
 	switch {
 	case !isNumber(value):
 		t.fail("bounds", "out_of_bounds", "%s is not a number, so it cannot be held to %s", value, span)
-	case !low.IsZero() && compare(value, low) < 0 || !high.IsZero() && compare(value, high) > 0:
+	case outside(value, limits):
 		t.fail("bounds", "out_of_bounds", "%s is outside %s", t.withUnit(value), span)
 	default:
 		t.pass("bounds", "%s is within %s", t.withUnit(value), span)
 	}
+}
+
+func outside(number contracts.Value, limits contracts.Limits) bool {
+	return !limits.Min.IsZero() && compare(number, limits.Min) < 0 || !limits.Max.IsZero() && compare(number, limits.Max) > 0
 }
 
 func (t *trial) checkInterval() {

@@ -131,6 +131,9 @@ func (l *linter) lintPoint(device config.Node, target string, p contracts.Point)
 		if err := canHold(p, r.SafeValue); err != nil {
 			l.report(&l.problems, r.node.Get("safe_value").Errorf("%s: %v", target, err))
 		}
+		if limits := matching.Limits(); isNumber(r.SafeValue) && compare(r.SafeValue, contracts.Int(0)) != 0 && outside(r.SafeValue, limits) {
+			l.report(&l.warnings, r.node.Get("safe_value").Errorf("%s is outside the bounds of %s, and can be written past every limit and interlock", r.SafeValue, target))
+		}
 		if r.MaxFor > 0 && safe.IsZero() {
 			l.report(&l.warnings, r.node.Get("max_for").Errorf("no rule gives %s a safe_value, so it cannot be written for a time", target))
 		}

@@ -104,6 +104,12 @@ func (r *Rule) checkLimits() error {
 	problem(!r.MaxStep.IsZero() && !isNumber(r.MaxStep), "max_step", notNumber)
 	problem(isNumber(r.Min) && isNumber(r.Max) && compare(r.Min, r.Max) > 0, "max", "is below min")
 	problem(isNumber(r.MaxStep) && compare(r.MaxStep, contracts.Int(0)) <= 0, "max_step", "must be above zero")
+	problem(r.RequireFor && r.MaxFor == 0, "require_for", "also give max_for")
+	entries, _ := r.node.Entries() // Decode has read them
+	for _, entry := range entries {
+		// A list whose lines were lost, or are still comments, must not pass for a guard.
+		problem(entry.Key() == "interlocks" && !entry.Exists(), "interlocks", "the key has no value; list the interlocks, or remove it")
+	}
 	r.Approval = strings.ToLower(r.Approval)
 	problem(r.Approval != "" && r.Approval != "none" && r.Approval != approvalByPerson, "approval", "expected none or person")
 	if r.Raw != nil {

@@ -36,6 +36,7 @@ type Rule struct {
 	MinInterval time.Duration   `yaml:"min_interval" json:"min_interval_ns,omitzero"`
 	SafeValue   contracts.Value `yaml:"safe_value" json:"safe_value,omitzero"`
 	MaxFor      time.Duration   `yaml:"max_for" json:"max_for_ns,omitzero"`
+	RequireFor  bool            `yaml:"require_for" json:"require_for,omitzero"`
 	Approval    string          `yaml:"approval" json:"approval,omitzero"`
 	Interlocks  []*Interlock    `yaml:"interlocks" json:"interlocks,omitzero"`
 	Warnings    []*Warning      `yaml:"warnings" json:"warnings,omitzero"`
