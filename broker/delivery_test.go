@@ -37,6 +37,7 @@ func TestASubscriberGetsEveryRetainedMessageOfABigSite(t *testing.T) {
 func TestRetainedMessagesAreFlaggedNeverExpireAndCanBeCleared(t *testing.T) {
 	s := newSite(t)
 	early, modbus := s.listen("claude"), s.connect("modbus")
+	expect(t, early.received()) // the broker looks for retained messages just after it acknowledges
 	modbus.publish("catalog/modbus/kept", "1", true)
 	modbus.publish("catalog/modbus/kept", "2", true)
 	modbus.publish("catalog/modbus/kept", "live", false)

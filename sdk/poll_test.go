@@ -140,7 +140,7 @@ func TestAPassiveReadCostsTheDeviceNothing(t *testing.T) {
 		r.serve(driver)
 		for _, trouble := range []error{nil, errors.New("timed out")} {
 			driver.SetHooks(taking(time.Second, trouble))
-			time.Sleep(time.Minute)
+			time.Sleep(time.Minute + 100*time.Millisecond) // so that no poll falls on either end of the count
 			before := driver.Reads()
 			for range 110 {
 				time.Sleep(500 * time.Millisecond)
