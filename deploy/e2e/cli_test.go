@@ -130,6 +130,8 @@ func TestWriteSendsNothingOnBadInput(t *testing.T) {
 	if dry := p.cli("write", "mixer", "speed", "100", "--as", "claude", "--json").outcome(contracts.StatusDryRun); !*dry.WouldExecute {
 		t.Errorf("got %+v", dry)
 	}
+	testkit.Contains(t, p.cli("write", "mixer", "speed", "fast", "--as", "claude", "--json").succeeds(), `"would_execute": false`)
+	p.cli("write", "mixer", "sped", "100", "--as", "claude").fails("unknown_register")
 	p.cli("write", "mixer", "speed", "100").fails("--as")
 	p.cli("write", "mixer", "speed", "100", "--as", "claude", "--execute").fails("--reason")
 	p.write("horn", "true", "--for", "0s").fails("--for")
