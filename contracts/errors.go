@@ -20,6 +20,7 @@ const (
 	CodeDeviceUnreachable = "device_unreachable"
 	CodeDeviceRefused     = "device_refused"
 	CodeBadReading        = "bad_reading"
+	CodeChanging          = "changing" // a motor's points, while it follows a command
 	CodeServiceOffline    = "service_offline"
 	CodeNoAnswer          = "no_answer"
 	CodeBusy              = "busy"

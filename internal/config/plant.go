@@ -126,6 +126,13 @@ func (p *Plant) Owner(device string) (string, error) {
 	return "", contracts.Errorf(contracts.CodeUnknownDevice, "no device is named %.80q%s", device, suggest.Hint(device, maps.Keys(p.owners)))
 }
 
+// DevicesOf returns the devices of every instance of a driver, in file order.
+func (p *Plant) DevicesOf(driver string) []Device {
+	return slices.DeleteFunc(slices.Clone(p.Devices), func(d Device) bool {
+		return !slices.Contains(p.Services, Service{Name: d.Service, Driver: driver})
+	})
+}
+
 func (p *Plant) readSite() error {
 	site, zone := p.Section("site"), "UTC"
 	err := errors.Join(Decode(site, &p.Site), Decode(p.Section("name"), &p.Name), Decode(p.Section("timezone"), &zone))

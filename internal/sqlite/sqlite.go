@@ -70,3 +70,21 @@ func Transact(db *sql.DB, change func(*sql.Tx) error) error {
 	}
 	return tx.Commit()
 }
+
+// Query returns every row, as scan reads it. With no row, the list is empty and not nil.
+func Query[T any](db *sql.DB, scan func(*sql.Rows, *T) error, statement string, args ...any) ([]T, error) {
+	rows, err := db.Query(statement, args...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	all := []T{}
+	for rows.Next() {
+		var item T
+		if err := scan(rows, &item); err != nil {
+			return nil, err
+		}
+		all = append(all, item)
+	}
+	return all, rows.Err()
+}

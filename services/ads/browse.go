@@ -70,7 +70,7 @@ type elsewhere struct {
 func (d *driver) listMachines(ctx context.Context, _ string, _ struct{}) (machineList, error) {
 	ctx, cancel := context.WithTimeout(ctx, glanceTime)
 	defer cancel()
-	devices := configured(d.plant)
+	devices := d.plant.DevicesOf(section)
 	list := machineList{make([]any, len(devices))}
 	var asked sync.WaitGroup
 	for i, device := range devices {

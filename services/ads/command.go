@@ -42,7 +42,7 @@ func (f machineFlag) choose(env *cli.Env) (*config.Plant, *profile, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	machines := configured(plant)
+	machines := plant.DevicesOf(section)
 	var names []string
 	for _, device := range machines {
 		if names = append(names, device.Name); strings.EqualFold(device.Name, f.Machine) || f.Machine == "" && len(machines) == 1 {

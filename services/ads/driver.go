@@ -91,7 +91,7 @@ func (d *driver) close() {
 }
 
 func (d *driver) Describe(context.Context) (devices []contracts.Device, _ error) {
-	for _, device := range configured(d.plant) {
+	for _, device := range d.plant.DevicesOf(section) {
 		if m := d.byName[device.Name]; m != nil {
 			devices = append(devices, m.describe(m.catalog.Load().points))
 		}

@@ -69,18 +69,12 @@ func Check(plant *config.Plant) ([]contracts.Device, error) {
 	return devices, err
 }
 
-func configured(plant *config.Plant) []config.Device {
-	return slices.DeleteFunc(slices.Clone(plant.Devices), func(d config.Device) bool {
-		return !slices.Contains(plant.Services, config.Service{Name: d.Service, Driver: section})
-	})
-}
-
 // load returns the wanted machines. The others count only where they clash with
 // one of those, since they may need variables that this process lacks.
 func load(plant *config.Plant, wanted func(config.Device) bool) (profiles []*profile, _ error) {
 	var sound []*profile
 	var problems []error
-	for _, device := range configured(plant) {
+	for _, device := range plant.DevicesOf(section) {
 		p, err := loadProfile(device)
 		if wanted(device) {
 			profiles, problems = append(profiles, p), append(problems, err)

@@ -88,7 +88,7 @@ func checkEdited(env *cli.Env, plant *config.Plant, device config.Device, file s
 		device.Node = device.Node.Get(key)
 	}
 	edited, err := loadProfile(device)
-	for _, other := range configured(plant) {
+	for _, other := range plant.DevicesOf(section) {
 		if p, unsound := loadProfile(other); err == nil && unsound == nil && p.name != edited.name {
 			err = edited.clash(p)
 		}
@@ -122,7 +122,7 @@ func (c *setupCommand) Run(ctx context.Context, env *cli.Env) error {
 		return err
 	}
 	device, done := config.Device{Name: c.Machine, Service: section}, "Added %s to %s, read-only. %s\n"
-	machines := configured(plant)
+	machines := plant.DevicesOf(section)
 	if i := slices.IndexFunc(machines, func(d config.Device) bool { return strings.EqualFold(d.Name, c.Machine) }); i >= 0 {
 		device, done = machines[i], "Set the address of %s in %s. %s\n"
 		if *c == (setupCommand{Machine: c.Machine}) {

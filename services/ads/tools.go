@@ -1,12 +1,12 @@
 package ads
 
 import (
-	"encoding/json"
 	"fmt"
 	"strings"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/paging"
+	"github.com/plantbus/plantbus/internal/toolschema"
 	"github.com/plantbus/plantbus/sdk"
 )
 
@@ -29,11 +29,7 @@ func tool(name, description, required string, fields ...string) contracts.Operat
 	if name != listMachinesTool {
 		op.DeviceArg, fields = "machine_id", append([]string{machineField}, fields...)
 	}
-	schema := `{"type": "object", "additionalProperties": false, "properties": {` + strings.Join(fields, ", ") + `}`
-	if required != "" {
-		schema += `, "required": ["` + required + `"]`
-	}
-	op.InputSchema = json.RawMessage(schema + "}")
+	op.InputSchema = toolschema.Object(strings.Fields(required), fields...)
 	return op
 }
 

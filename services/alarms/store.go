@@ -46,23 +46,17 @@ func openStore(dir string) (*store, state, error) {
 }
 
 func eachRow[T any](db *sql.DB, query string, take func(T)) error {
-	rows, err := db.Query(query)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
+	all, err := sqlite.Query(db, func(rows *sql.Rows, row *T) error {
 		var body []byte
-		var row T
 		if err := rows.Scan(&body); err != nil {
 			return err
 		}
-		if err := json.Unmarshal(body, &row); err != nil {
-			return err
-		}
+		return json.Unmarshal(body, row)
+	}, query)
+	for _, row := range all {
 		take(row)
 	}
-	return rows.Err()
+	return err
 }
 
 // digests leave out the texts that follow the readings, or each new reading would be a write to disk.

@@ -18,8 +18,6 @@ const (
 	stateStopped = "stopped"
 	stateFault   = "fault"
 	stateUnknown = "unknown"
-
-	codeChanging = "changing"
 )
 
 type motor struct {
@@ -119,7 +117,7 @@ func (s signals) derive(settled bool) map[string]derived {
 	running := whole(s.feedback.value, *s.feedback)
 	mismatch := whole(contracts.Bool(s.command.value != s.feedback.value), both...)
 	if isOn(mismatch.value) && !settled {
-		mismatch.value, mismatch.fault = contracts.Value{}, contracts.Errorf(codeChanging, "%s; it may be starting or stopping", s.disagreement())
+		mismatch.value, mismatch.fault = contracts.Value{}, contracts.Errorf(contracts.CodeChanging, "%s; it may be starting or stopping", s.disagreement())
 	}
 	// With no fault input, a motor is known not to have tripped only while it can be seen.
 	tripped, all := whole(contracts.Bool(false), *s.feedback), both

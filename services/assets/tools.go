@@ -129,7 +129,10 @@ type sensor struct {
 func (d *driver) getThermometry(ctx context.Context, _ string, in siloArgs) (result siloThermometry, err error) {
 	s, isSilo := d.byName[in.ID].(*silo)
 	if !isSilo {
-		names := each(d.silos, func(s *silo) string { return s.Name })
+		var names []string
+		for _, s := range d.silos {
+			names = append(names, s.Name)
+		}
 		return result, contracts.Errorf(contracts.CodeUnknownDevice, "no silo is named %.80q%s", in.ID, suggest.Hint(in.ID, slices.Values(names)))
 	}
 	seen := d.watch(ctx, s)
@@ -176,8 +179,12 @@ type motorSummary struct {
 func (d *driver) listMotors(ctx context.Context, _ string, in motorArgs) (motorList, error) {
 	ofKind := slices.DeleteFunc(slices.Clone(d.motors), func(m *motor) bool { return in.Kind != "" && !strings.EqualFold(m.Kind, in.Kind) })
 	if len(ofKind) == 0 && len(d.motors) > 0 {
-		kinds := slices.Compact(slices.Sorted(slices.Values(each(d.motors, func(m *motor) string { return m.Kind }))))
-		return motorList{}, contracts.Errorf(contracts.CodeInvalidArguments, "no motor is of the kind %.64q; the kinds are %s", in.Kind, strings.Join(kinds, ", "))
+		var kinds []string
+		for _, m := range d.motors {
+			kinds = append(kinds, m.Kind)
+		}
+		slices.Sort(kinds)
+		return motorList{}, contracts.Errorf(contracts.CodeInvalidArguments, "no motor is of the kind %.64q; the kinds are %s", in.Kind, strings.Join(slices.Compact(kinds), ", "))
 	}
 	motors, page, err := paging.Of(ofKind, in.Args)
 	if err != nil {

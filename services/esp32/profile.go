@@ -85,10 +85,7 @@ func Check(plant *config.Plant) ([]contracts.Device, error) {
 func load(plant *config.Plant, service string) ([]*profile, error) {
 	var profiles, sound []*profile
 	var problems []error
-	for _, device := range plant.Devices {
-		if !slices.Contains(plant.Services, config.Service{Name: device.Service, Driver: section}) {
-			continue
-		}
+	for _, device := range plant.DevicesOf(section) {
 		p, err := loadProfile(device)
 		if err == nil {
 			err, sound = p.clash(sound), append(sound, p)

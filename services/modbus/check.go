@@ -30,10 +30,7 @@ func Check(plant *config.Plant) ([]contracts.Device, error) {
 func load(plant *config.Plant, wanted func(config.Device) bool) ([]*profile, error) {
 	var profiles, sound []*profile
 	var problems []error
-	for _, device := range plant.Devices {
-		if !slices.Contains(plant.Services, config.Service{Name: device.Service, Driver: section}) {
-			continue
-		}
+	for _, device := range plant.DevicesOf(section) {
 		p, err := loadProfile(device)
 		if err == nil {
 			sound = append(sound, p)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/toolschema"
 	"github.com/plantbus/plantbus/sdk"
 	"github.com/plantbus/plantbus/services/modbus/internal/wire"
 )
@@ -40,13 +41,9 @@ func countField(most int, note string) string {
 }
 
 func tool(name, description string, required []string, fields ...string) contracts.Operation {
-	schema := `{"type": "object", "additionalProperties": false, "properties": {` + strings.Join(fields, ", ") + `}`
-	if required != nil {
-		schema += `, "required": ["` + strings.Join(required, `", "`) + `"]`
-	}
 	return contracts.Operation{
 		Name: name, Description: description, Toolset: section, DeviceArg: "device",
-		InputSchema: json.RawMessage(schema + "}"), Destructive: name == writeTool,
+		InputSchema: toolschema.Object(required, fields...), Destructive: name == writeTool,
 	}
 }
 

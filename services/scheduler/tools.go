@@ -7,6 +7,7 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/paging"
+	"github.com/plantbus/plantbus/internal/toolschema"
 	"github.com/plantbus/plantbus/sdk"
 	"github.com/plantbus/plantbus/services/scheduler/internal/plan"
 )
@@ -22,11 +23,7 @@ func field(name, schema, description string) string {
 }
 
 func tool(name, description, required string, fields ...string) contracts.Operation {
-	schema := `{"type": "object", "additionalProperties": false, "properties": {` + strings.Join(fields, ", ") + `}`
-	if required != "" {
-		schema += `, "required": ["` + strings.ReplaceAll(required, " ", `", "`) + `"]`
-	}
-	return contracts.Operation{Name: name, Description: description, Toolset: section, InputSchema: json.RawMessage(schema + "}")}
+	return contracts.Operation{Name: name, Description: description, Toolset: section, InputSchema: toolschema.Object(strings.Fields(required), fields...)}
 }
 
 func clerical(op contracts.Operation) contracts.Operation {

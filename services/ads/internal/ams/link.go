@@ -94,9 +94,6 @@ type Conn struct {
 	waiting map[uint32]chan Frame
 }
 
-// Local is how the PLC's route table must name this end.
-func (c *Conn) Local() (NetID, netip.Addr) { return c.source.NetID, c.ip }
-
 func (c *Conn) end(cause error) {
 	c.cancel(cause)
 	_ = c.socket.Close()

@@ -12,13 +12,9 @@ import (
 	"github.com/plantbus/plantbus/services/alarms/internal/alarm"
 )
 
-const (
-	// codeChanging is the quality of a motor's points while it follows a command.
-	codeChanging = "changing"
-	// causeLag is added to the delay of a rule that cannot be evaluated. A survey
-	// is not taken at one instant, so the cause may show only in the next.
-	causeLag = 2 * time.Second
-)
+// causeLag is added to the delay of a rule that cannot be evaluated. A survey
+// is not taken at one instant, so the cause may show only in the next.
+const causeLag = 2 * time.Second
 
 // Survey is one look at the plant.
 type Survey struct {
@@ -124,7 +120,7 @@ func (j *judge) judgeSubject(s subject) {
 				}
 			}
 			fault := j.faultOf(input)
-			if fault == "" || reading.Quality == codeChanging {
+			if fault == "" || reading.Quality == contracts.CodeChanging {
 				continue
 			}
 			j.unobserved(s.name, fault)

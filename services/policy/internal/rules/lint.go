@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"iter"
 	"slices"
 	"strings"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/catalog"
 	"github.com/plantbus/plantbus/internal/config"
 	"github.com/plantbus/plantbus/internal/glob"
 	"github.com/plantbus/plantbus/internal/suggest"
@@ -19,7 +19,7 @@ type linter struct {
 	*Set
 	plant   *config.Plant
 	devices map[string]contracts.Device
-	points  map[string]contracts.Point // by device/point, in lower case
+	points  catalog.Catalog
 
 	warnings, problems []error
 	reported           map[string]bool
@@ -28,12 +28,9 @@ type linter struct {
 // Lint compares the rules with described devices. What would make a rule
 // refuse every command is an error; what is merely useless is a warning.
 func (s *Set) Lint(plant *config.Plant, devices []contracts.Device) (warnings []error, err error) {
-	l := &linter{Set: s, plant: plant, devices: map[string]contracts.Device{}, points: map[string]contracts.Point{}, reported: map[string]bool{}}
+	l := &linter{Set: s, plant: plant, devices: map[string]contracts.Device{}, points: catalog.New(devices), reported: map[string]bool{}}
 	for _, d := range devices {
 		l.devices[d.Name] = d
-		for _, p := range d.Points {
-			l.points[strings.ToLower(d.Name+"/"+p.Name)] = p
-		}
 	}
 	for _, r := range s.Rules {
 		l.lintMatch(r)
@@ -63,20 +60,16 @@ func (l *linter) report(to *[]error, finding error) {
 func (l *linter) lintMatch(r *Rule) {
 	for _, pattern := range r.Match {
 		if !l.mayMatch(r, pattern) {
-			hint := suggest.Hint(pattern, l.targets(func(p contracts.Point) bool { return p.Writable }))
+			hint := suggest.Hint(pattern, l.writable)
 			l.warnings = append(l.warnings, r.node.Get("match").Errorf("%s matches no writable point%s", pattern, hint))
 		}
 	}
 }
 
-func (l *linter) targets(wanted func(contracts.Point) bool) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for _, d := range l.devices {
-			for _, p := range d.Points {
-				if wanted(p) && !yield(d.Name+"/"+p.Name) {
-					return
-				}
-			}
+func (l *linter) writable(yield func(string) bool) {
+	for _, name := range l.points.Names {
+		if l.points.Point(name).Writable && !yield(name) {
+			return
 		}
 	}
 }
@@ -100,14 +93,11 @@ func (l *linter) mayMatch(r *Rule, pattern string) bool {
 func (l *linter) lintInputs(r *Rule) {
 	for _, c := range r.conditions() {
 		for _, input := range (*c.compiled).Inputs() {
-			name, _, _ := strings.Cut(input, "/")
-			d, described := l.devices[name]
-			p, known := l.points[strings.ToLower(input)]
-			if described && !d.Partial && !known {
-				hint := suggest.Hint(input, l.targets(func(contracts.Point) bool { return true }))
-				l.report(&l.problems, c.node.Get(c.key).Errorf("there is no point %s%s", input, hint))
+			if err := l.points.Check(input); err != nil {
+				l.report(&l.problems, c.node.Get(c.key).Errorf("%v", err))
 			}
-			if pace := cmp.Or(p.MinInterval, d.MinInterval); c.maxAge > 0 && c.maxAge <= pace.Duration() {
+			device, _, _ := strings.Cut(input, "/")
+			if pace := cmp.Or(l.points.Point(input).MinInterval, l.devices[device].MinInterval); c.maxAge > 0 && c.maxAge <= pace.Duration() {
 				l.report(&l.problems, c.node.Get("max_age").Errorf("cannot be met: %s is read at most every %v; allow more than that, or leave max_age out", input, pace))
 			}
 		}
@@ -120,7 +110,7 @@ func (l *linter) lintPoint(device config.Node, target string, p contracts.Point)
 		l.warnings = append(l.warnings, device.Errorf("%s is writable, and no rule gives it to a role, so every command on it is refused", target))
 	}
 	safe, _ := matching.safeValue()
-	kind := l.valueType(target)
+	kind := l.points.Type(target)
 	numeric := kind != contracts.TypeBool && kind != contracts.TypeString
 	for _, r := range matching {
 		for _, key := range []string{"min", "max", "max_step"} {
@@ -138,7 +128,7 @@ func (l *linter) lintPoint(device config.Node, target string, p contracts.Point)
 			l.report(&l.warnings, r.node.Get("max_for").Errorf("no rule gives %s a safe_value, so it cannot be written for a time", target))
 		}
 		for _, c := range r.conditions() {
-			if err := (*c.compiled).CheckTypes(l.valueType(target), l.valueType); err != nil {
+			if err := (*c.compiled).CheckTypes(l.points.Type(target), l.points.Type); err != nil {
 				l.report(&l.problems, c.node.Get(c.key).Errorf("%v", err))
 			}
 		}
@@ -158,13 +148,4 @@ func canHold(p contracts.Point, value contracts.Value) (err error) {
 		_, err = contracts.Coerce(contracts.TypeNumber, value)
 	}
 	return err
-}
-
-// valueType is the type of what a point reads as.
-func (l *linter) valueType(target string) contracts.DataType {
-	p := l.points[strings.ToLower(target)]
-	if p.Labels != nil {
-		return contracts.TypeString
-	}
-	return p.DataType
 }

@@ -74,7 +74,7 @@ func (s *Store) Close() error { return s.db.Close() }
 
 // Load reads all orders and blocks.
 func (s *Store) Load() (stored plan.Stored, err error) {
-	stored.Orders, err = query(s.db, func(rows *sql.Rows, o *plan.Order) (err error) {
+	stored.Orders, err = sqlite.Query(s.db, func(rows *sql.Rows, o *plan.Order) (err error) {
 		var due string
 		if err = rows.Scan(&o.ID, &o.Key, &o.Reference, &o.Title, &o.Customer, &due, &o.Estimate, &o.Priority, &o.Status); err == nil {
 			o.Due, err = plan.ParseDate(due)
@@ -84,7 +84,7 @@ func (s *Store) Load() (stored plan.Stored, err error) {
 	if err != nil {
 		return stored, err
 	}
-	stored.Blocks, err = query(s.db, func(rows *sql.Rows, b *plan.Block) error {
+	stored.Blocks, err = sqlite.Query(s.db, func(rows *sql.Rows, b *plan.Block) error {
 		return rows.Scan(&b.ID, &b.Order, &b.Resource, &b.Start, &b.End)
 	}, `SELECT id, order_id, resource_id, starts, ends FROM blocks ORDER BY resource_id, starts`)
 	if err != nil {
@@ -105,30 +105,13 @@ func (s *Store) Load() (stored plan.Stored, err error) {
 
 // Receipts returns those of a command id. Each principal has ids of its own, so there may be several.
 func (s *Store) Receipts(commandID string) ([]Receipt, error) {
-	return query(s.db, func(rows *sql.Rows, r *Receipt) error {
+	return sqlite.Query(s.db, func(rows *sql.Rows, r *Receipt) error {
 		var seconds int64
 		var result string
 		err := rows.Scan(&r.CommandID, &r.Principal, &seconds, &r.Summary, &result)
 		r.Time, r.Result = time.Unix(seconds, 0), json.RawMessage(result)
 		return err
 	}, `SELECT command_id, principal, time, summary, result FROM receipts WHERE command_id = ? ORDER BY time`, commandID)
-}
-
-func query[T any](db *sql.DB, scan func(*sql.Rows, *T) error, statement string, args ...any) ([]T, error) {
-	rows, err := db.Query(statement, args...)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	all := []T{}
-	for rows.Next() {
-		var item T
-		if err := scan(rows, &item); err != nil {
-			return nil, err
-		}
-		all = append(all, item)
-	}
-	return all, rows.Err()
 }
 
 // Save stores a change whole, with its receipt if a command made it, and returns
