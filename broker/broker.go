@@ -17,9 +17,11 @@ import (
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/identity"
+	"github.com/plantbus/plantbus/internal/metric"
 )
 
 const (
@@ -40,21 +42,26 @@ const (
 type Options struct {
 	// Address is host:port. Port 0 picks a free one.
 	Address string
-	Site    string
+	// Listener, if set, is served in place of Address. It may speak TLS.
+	Listener net.Listener
+	Site     string
 	// RegistryFile lists the principals. Changes to it take effect within a second.
 	RegistryFile string
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
+	// Metrics, if set, is given the broker's metrics.
+	Metrics prometheus.Registerer
 }
 
 // Broker is a broker whose port is open.
 type Broker struct {
-	site     string
-	log      *slog.Logger
-	registry *identity.RegistryFile
-	listener net.Listener
-	server   *mqtt.Server
-	retained retained
+	site             string
+	log              *slog.Logger
+	registry         *identity.RegistryFile
+	listener         net.Listener
+	server           *mqtt.Server
+	retained         retained
+	dropped, refused prometheus.Counter
 
 	mu sync.Mutex
 	// sessions holds the connections that have logged in.
@@ -87,13 +94,30 @@ func Listen(options Options) (*Broker, error) {
 		return nil, err
 	}
 	// Go sets TCP_NODELAY on every connection that it accepts.
-	if b.listener, err = net.Listen("tcp", options.Address); err != nil {
-		return nil, err
+	if b.listener = options.Listener; b.listener == nil {
+		if b.listener, err = net.Listen("tcp", options.Address); err != nil {
+			return nil, err
+		}
 	}
+	b.measure(options.Metrics)
 	return b, nil
 }
 
-// URL is where a client on this machine connects.
+func (b *Broker) measure(r prometheus.Registerer) {
+	b.dropped = metric.Counter(r, "plantbus_broker_dropped_clients_total", "Clients that were refused, revoked, malformed or too slow.")
+	b.refused = metric.Counter(r, "plantbus_broker_refused_messages_total", "Messages that the ACL or the size limit refused.")
+	metric.Gauge(r, "plantbus_broker_clients", "Clients that are logged in.", func() float64 {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		return float64(len(b.sessions))
+	})
+	metric.Ready(r, func() bool {
+		_, err := b.principals()
+		return err == nil
+	})
+}
+
+// URL is where a client on this machine connects, if there is no TLS.
 func (b *Broker) URL() string {
 	address := *b.listener.Addr().(*net.TCPAddr)
 	if address.IP.IsUnspecified() {

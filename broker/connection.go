@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/acl"
 	"github.com/plantbus/plantbus/internal/identity"
 )
 
@@ -33,7 +35,7 @@ type connection struct {
 	client    *mqtt.Client
 	key       sessionKey
 	principal contracts.Principal
-	acl       acl
+	acl       acl.List
 
 	// These belong to the goroutine that reads the socket.
 	will       *will
@@ -73,6 +75,14 @@ func (c *connection) Write(p []byte) (int, error) {
 	return n, err
 }
 
+// Close never waits. TLS would, to say goodbye to a client that may not be reading.
+func (c *connection) Close() error {
+	if secured, ok := c.Conn.(*tls.Conn); ok {
+		return secured.NetConn().Close()
+	}
+	return c.Conn.Close()
+}
+
 // SetDeadline is mochi's keep-alive timer, which concerns reading alone.
 func (c *connection) SetDeadline(t time.Time) error { return c.SetReadDeadline(t) }
 
@@ -94,6 +104,7 @@ func (b *Broker) serveConnection(ctx context.Context, socket net.Conn) {
 		c.drop(err)
 	}
 	if cause := c.dropped.Load(); cause != nil {
+		b.dropped.Inc()
 		b.log.Warn("dropped a client", "login", c.key.login, "from", c.RemoteAddr(), "cause", *cause)
 	}
 }
@@ -109,6 +120,9 @@ func (b *Broker) converse(c *connection) error {
 	// A packet's length takes up to four bytes after its type, and any CONNECT is longer than that.
 	header := make([]byte, 5)
 	if _, err := io.ReadFull(c.Conn, header); err != nil {
+		if _, plain := errors.AsType[tls.RecordHeaderError](err); plain {
+			c.drop(errors.New("it does not speak TLS: use mqtts://"))
+		}
 		return err
 	}
 	if length, n := binary.Uvarint(header[1:]); n <= 0 || length > maxConnect {
@@ -133,7 +147,7 @@ func (b *Broker) logIn(c *connection, client *mqtt.Client, connect packets.Conne
 		return fmt.Errorf("%s may not leave a will on %.200q: only a service may, on its own presence topic", login, c.will.topic)
 	}
 	c.client, c.key = client, sessionKey{login, client.ID}
-	c.principal, c.acl = principal, aclFor(b.site, login, principal.Kind)
+	c.principal, c.acl = principal, acl.For(b.site, login, principal.Kind)
 	// To mochi every connection is a new client. It then has no session to
 	// resume, and never runs its takeover, which can leave the newcomer deaf.
 	client.ID = fmt.Sprintf("%p", c)

@@ -72,9 +72,12 @@ func (*hooks) OnPacketEncode(_ *mqtt.Client, p packets.Packet) packets.Packet {
 func (h *hooks) OnACLCheck(client *mqtt.Client, topic string, publish bool) bool {
 	c := connectionOf(client)
 	if !publish {
-		return c.acl.mayRead(topic)
+		return c.acl.MayRead(topic)
 	}
-	allowed := c.publishing.size <= contracts.MaxMessage && c.acl.mayPublish(topic, c.publishing.retain)
+	allowed := c.publishing.size <= contracts.MaxMessage && c.acl.MayPublish(topic, c.publishing.retain)
+	if !allowed {
+		h.broker.refused.Inc()
+	}
 	if !allowed && !c.warned {
 		// At QoS 0 the client cannot be told. Once is enough, and cannot flood the log.
 		c.warned = true

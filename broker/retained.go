@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/plantbus/plantbus/internal/acl"
 )
 
 // Values of a subscription's Retain Handling.
@@ -48,7 +50,7 @@ func (r *retained) topics(filter string) []string {
 	defer r.mu.Unlock()
 	var topics []string
 	for topic := range r.messages {
-		if overlap(filter, topic) {
+		if acl.Overlap(filter, topic) {
 			topics = append(topics, topic)
 		}
 	}
@@ -65,7 +67,7 @@ func (r *retained) deliver(c *connection, subscription packets.Subscription) {
 		p.Properties.SubscriptionIdentifier = []int{subscription.Identifier}
 	}
 	for _, topic := range topics {
-		if !c.acl.mayRead(topic) {
+		if !c.acl.MayRead(topic) {
 			continue
 		}
 		// A live message may overtake the one being written. The subscriber

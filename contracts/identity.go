@@ -56,6 +56,16 @@ type Principal struct {
 	// a slow hash would add nothing.
 	LoginHash  string `json:"login_hash"`
 	SecretHash string `json:"secret_hash,omitzero"`
+	// FormerKeys are the policy's replaced keys, oldest first.
+	FormerKeys []FormerKey `json:"former_keys,omitzero"`
+}
+
+// FormerKey vouches for the journal up to one record, and for nothing else.
+type FormerKey struct {
+	PublicKey ed25519.PublicKey `json:"public_key"`
+	LastSeq   int64             `json:"last_seq"`
+	// LastHash is the [Digest] of that record's line.
+	LastHash string `json:"last_hash,omitzero"`
 }
 
 // Asking is a message that a principal sends to the policy.

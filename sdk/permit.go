@@ -14,6 +14,7 @@ import (
 func (s *service) receivePermit(m bus.Message) {
 	permit, err := s.openPermit(m)
 	if err != nil {
+		s.metrics.badPermits.Inc()
 		s.log.Warn("permit refused", "cause", err)
 		return
 	}
@@ -84,6 +85,7 @@ func (s *service) admit(t *ticket, permit contracts.Permit) (request contracts.R
 
 func (s *service) report(t *ticket, result contracts.Result) {
 	result.Ticket, result.Plan = t.id, t.plan
+	s.metrics.results.WithLabelValues(string(result.Status)).Inc()
 	envelope, err := s.conn.Sign(result)
 	if err != nil {
 		s.log.Error("a result cannot be encoded, so its command stays unknown", "cause", err)

@@ -152,6 +152,9 @@ func (l *lane) readBatch(ctx context.Context, b batch) {
 	if ctx.Err() != nil {
 		return
 	}
+	if l.service.metrics.reads.Observe(time.Since(b.began).Seconds()); err != nil {
+		l.service.metrics.unanswered.Inc()
+	}
 	if err == nil && len(samples) != len(b.names) {
 		err = fmt.Errorf("the driver returned %d samples for %d points", len(samples), len(b.names))
 	}

@@ -47,6 +47,7 @@ type service struct {
 	manifest   []byte
 	tickets    *tickets
 	duties     *duties
+	metrics    metrics
 }
 
 // Serve runs driver until ctx ends. It waits for the broker as long as it
@@ -68,6 +69,7 @@ func Serve(ctx context.Context, options Options, driver Driver) error {
 		return fmt.Errorf("%s: %w", conn.Name(), err)
 	}
 	defer s.duties.store.release()
+	s.metrics = s.measure()
 
 	var endGrace context.CancelCauseFunc
 	s.grace, endGrace = context.WithCancelCause(context.WithoutCancel(ctx))

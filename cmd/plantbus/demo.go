@@ -9,7 +9,6 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/plantbus/plantbus/internal/cli"
-	"github.com/plantbus/plantbus/internal/config"
 	"github.com/plantbus/plantbus/internal/identity"
 	"github.com/plantbus/plantbus/internal/plantcmd"
 	"github.com/plantbus/plantbus/internal/statedir"
@@ -60,17 +59,19 @@ func (c *demoCommand) Run(ctx context.Context, env *cli.Env, parsed *kong.Contex
 	if err := os.WriteFile(env.Config, devices.Config(), 0o644); err != nil {
 		return err
 	}
-	return c.up(ctx, env, func(group *plantcmd.Group, plant *config.Plant, running plantcmd.Running) error {
+	return c.up(ctx, env, func(p *process) error {
 		if c.Stdio {
 			credentials, err := identity.Store{Dir: env.State}.Credentials(demo.Agent)
 			if err != nil {
 				return err
 			}
-			group.Go("mcp on stdio", func(ctx context.Context) error {
-				return mcp.Run(ctx, c.serviceEnv(env, plant, credentials), mcp.Options{Stdin: os.Stdin, Stdout: os.Stdout, Toolsets: c.Toolsets})
-			})
+			second := *p
+			second.mcp = mcp.Options{Stdin: os.Stdin, Stdout: os.Stdout, Toolsets: c.Toolsets}
+			if err := second.start(builtinNamed(identity.Facade), credentials); err != nil {
+				return err
+			}
 		}
-		demo.Running = running
+		demo.Running = p.running
 		return demo.Print(env, c.Output)
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/plantbus/plantbus/internal/cli"
+	"github.com/plantbus/plantbus/internal/conformance"
 	"github.com/plantbus/plantbus/internal/plantcmd"
 	"github.com/plantbus/plantbus/internal/version"
 	"github.com/plantbus/plantbus/services/ads"
@@ -39,7 +40,15 @@ type commandLine struct {
 
 	Init       plantcmd.Init       `cmd:"" group:"Set up" help:"Write a plant.yaml if there is none, and create the missing service identities."`
 	Check      checkCommand        `cmd:"" group:"Set up" help:"Validate the configuration."`
+	Reload     plantcmd.Reload     `cmd:"" group:"Set up" help:"Have the running plant take up changed rules and new services."`
 	Principals plantcmd.Principals `embed:"" group:"Set up"`
+
+	Health      plantcmd.Health     `cmd:"" group:"Operate" help:"Ask a process whether it is ready."`
+	Backup      plantcmd.Backup     `cmd:"" group:"Operate" help:"Pack the state into one file. The plant may be running."`
+	Restore     plantcmd.Restore    `cmd:"" group:"Operate" help:"Unpack a backup into an empty state."`
+	Renew       plantcmd.Renew      `cmd:"" group:"Operate" help:"Replace the TLS certificates that init has made."`
+	Mosquitto   plantcmd.Mosquitto  `cmd:"" group:"Operate" help:"Write the logins and the ACL for a Mosquitto broker."`
+	Conformance conformance.Command `cmd:"" group:"Operate" help:"Test a service of your own against the guarantees. It WRITES to the point that it is given."`
 
 	Devices plantcmd.Devices `cmd:"" group:"Look and act" help:"List the devices."`
 	Status  plantcmd.Status  `cmd:"" group:"Look and act" help:"Show how a device has been answering."`
@@ -85,7 +94,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	parsed.BindTo(ctx, (*context.Context)(nil))
-	parser.FatalIfErrorf(parsed.Run(env))
+	parser.FatalIfErrorf(parsed.Run(env, plantcmd.Checker(checkQuietly), plantcmd.JournalHead(policy.JournalHead)))
 }
 
 // followsRunningPlant reports whether the command should use the configuration
@@ -95,7 +104,7 @@ func followsRunningPlant(parsed *kong.Context, config string) bool {
 		return false
 	}
 	switch command, _, _ := strings.Cut(parsed.Command(), " "); command {
-	case "demo", "up", "init":
+	case "demo", "up", "init", "conformance":
 		return false
 	case "run", "check", "policy": // these are about the file at hand, if there is one
 		_, err := os.Stat(config)

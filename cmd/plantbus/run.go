@@ -17,11 +17,12 @@ import (
 )
 
 type runCommand struct {
-	Service     string `arg:"" enum:"${services}" help:"One of ${services}."`
-	Name        string `help:"Which instance of a driver to run, as named by the service key of its devices."`
-	Credentials string `placeholder:"FILE" help:"The service's credentials, if they are not in --state."`
-	Stdio       bool   `help:"With mcp: serve one client on standard input and output."`
-	As          string `placeholder:"AGENT" help:"With --stdio: the agent that the client acts as."`
+	Service      string `arg:"" enum:"${services}" help:"One of ${services}."`
+	Name         string `help:"Which instance of a driver to run, as named by the service key of its devices."`
+	Credentials  string `placeholder:"FILE" help:"The service's credentials, if they are not in --state."`
+	Stdio        bool   `help:"With mcp: serve one client on standard input and output."`
+	As           string `placeholder:"AGENT" help:"With --stdio: the agent that the client acts as."`
+	IdleIfUnused bool   `help:"Idle, and do not fail, if the configuration has nothing for this service."`
 	serveFlags
 }
 
@@ -33,30 +34,30 @@ func (c *runCommand) Run(ctx context.Context, env *cli.Env) error {
 	if err != nil {
 		return err
 	}
-	w := c.wire(nil)
 	if c.Service == plantcmd.Broker {
 		return c.runBroker(ctx, env, plant)
 	}
-	b := builtins[slices.IndexFunc(builtins, func(b builtin) bool { return b.name == c.Service })]
+	b := builtinNamed(c.Service)
+	if c.IdleIfUnused && !slices.Contains(b.instances(plant), cmp.Or(c.Name, b.name)) {
+		env.Log.Info("the configuration has nothing for this service, so it idles", "service", cmp.Or(c.Name, b.name))
+		return c.supervise(ctx, env, plant, b.name, func(context.Context, *process) error { return nil })
+	}
 	credentials, err := c.credentials(env, plant, b)
 	if err != nil {
 		return err
 	}
-	switch {
-	case c.Stdio:
-		w.mcp.Stdin, w.mcp.Stdout = os.Stdin, os.Stdout
-	case c.Service == identity.Facade:
-		if w.mcp.Listener, err = c.listenMCP(); err != nil {
+	return c.supervise(ctx, env, plant, credentials.Name, func(_ context.Context, p *process) error {
+		if c.Stdio {
+			p.mcp.Stdin, p.mcp.Stdout = os.Stdin, os.Stdout
+			return p.start(b, credentials)
+		}
+		if err := b.listen(p); err != nil {
 			return err
 		}
-		defer w.mcp.Listener.Close()
-		if err := (plantcmd.Running{Site: plant.Site, MCP: plantcmd.MCPURL(w.mcp.Listener)}).Print(env, c.Output); err != nil {
+		if err := p.start(b, credentials); err != nil || p.running == (plantcmd.Running{Site: plant.Site}) {
 			return err
 		}
-	}
-	return plantcmd.Supervise(ctx, func(_ context.Context, group *plantcmd.Group) error {
-		group.Go(c.Service, func(ctx context.Context) error { return b.run(ctx, c.serviceEnv(env, plant, credentials), w) })
-		return nil
+		return p.running.Print(env, c.Output)
 	})
 }
 
@@ -66,14 +67,14 @@ func (c *runCommand) runBroker(ctx context.Context, env *cli.Env, plant *config.
 		return err
 	}
 	defer release()
-	return plantcmd.Supervise(ctx, func(_ context.Context, group *plantcmd.Group) error {
-		if env.Bus, err = plantcmd.StartBroker(group, env, plant.Site, cmp.Or(c.BusListen, defaultBusListen)); err != nil {
+	return c.supervise(ctx, env, plant, plantcmd.Broker, func(_ context.Context, p *process) error {
+		if err := p.startBroker(); err != nil {
 			return err
 		}
-		if err := plantcmd.Advertise(env); err != nil {
+		if err := p.advertise(); err != nil {
 			return err
 		}
-		return plantcmd.Running{Site: plant.Site, Bus: env.Bus, State: env.State}.Print(env, c.Output)
+		return p.running.Print(env, c.Output)
 	})
 }
 

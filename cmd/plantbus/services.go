@@ -3,7 +3,7 @@ package main
 import (
 	"context"
 	"errors"
-	"os"
+	"slices"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/cli"
@@ -28,13 +28,9 @@ type builtin struct {
 	devices func(*config.Plant) ([]contracts.Device, error)
 	// check is given the devices of every driver.
 	check func(*config.Plant, []contracts.Device) (warnings []error, err error)
-	run   func(context.Context, service.Env, wiring) error
-}
-
-// wiring is what some services need of the process, beyond a [service.Env].
-type wiring struct {
-	reload <-chan os.Signal
-	mcp    mcp.Options
+	run   func(context.Context, service.Env, *process) error
+	// open is set for a service that has a port.
+	open func(*process) error
 }
 
 // builtins stop from the last to the first: requests end, then the drivers
@@ -42,36 +38,36 @@ type wiring struct {
 var builtins = []builtin{
 	{
 		name: contracts.Policy, check: policy.Check,
-		run: func(ctx context.Context, env service.Env, w wiring) error { return policy.Run(ctx, env, w.reload) },
+		run: func(ctx context.Context, env service.Env, p *process) error { return policy.Run(ctx, env, p.reload) },
 	},
 	{
 		name: "modbus", devices: modbus.Check,
-		run: func(ctx context.Context, env service.Env, _ wiring) error { return modbus.Run(ctx, env) },
+		run: func(ctx context.Context, env service.Env, _ *process) error { return modbus.Run(ctx, env) },
 	},
 	{
 		name: "ads", devices: ads.Check,
-		run: func(ctx context.Context, env service.Env, _ wiring) error { return ads.Run(ctx, env) },
+		run: func(ctx context.Context, env service.Env, _ *process) error { return ads.Run(ctx, env) },
 	},
 	{
 		name: "esp32", devices: esp32.Check,
-		run: func(ctx context.Context, env service.Env, _ wiring) error { return esp32.Run(ctx, env) },
+		run: func(ctx context.Context, env service.Env, _ *process) error { return esp32.Run(ctx, env) },
 	},
 	{
 		name: config.AssetsService, devices: assets.Devices, check: assets.Check,
-		run: func(ctx context.Context, env service.Env, _ wiring) error { return assets.Run(ctx, env) },
+		run: func(ctx context.Context, env service.Env, _ *process) error { return assets.Run(ctx, env) },
 	},
 	{
 		name: config.SchedulerService, devices: scheduler.Check, check: scheduler.CheckPoints,
-		run: func(ctx context.Context, env service.Env, _ wiring) error { return scheduler.Run(ctx, env) },
+		run: func(ctx context.Context, env service.Env, _ *process) error { return scheduler.Run(ctx, env) },
 	},
 	{
 		name: config.AlarmsService, check: alarms.Check,
 		devices: func(*config.Plant) ([]contracts.Device, error) { return nil, nil }, // it has a section, and no device
-		run:     func(ctx context.Context, env service.Env, _ wiring) error { return alarms.Run(ctx, env) },
+		run:     func(ctx context.Context, env service.Env, _ *process) error { return alarms.Run(ctx, env) },
 	},
 	{
-		name: identity.Facade,
-		run:  func(ctx context.Context, env service.Env, w wiring) error { return mcp.Run(ctx, env, w.mcp) },
+		name: identity.Facade, open: (*process).openMCP,
+		run: func(ctx context.Context, env service.Env, p *process) error { return mcp.Run(ctx, env, p.mcp) },
 	},
 }
 
@@ -87,6 +83,17 @@ func (b builtin) instances(plant *config.Plant) []string {
 		}
 	}
 	return names
+}
+
+func (b builtin) listen(p *process) error {
+	if b.open == nil {
+		return nil
+	}
+	return b.open(p)
+}
+
+func builtinNamed(name string) builtin {
+	return builtins[slices.IndexFunc(builtins, func(b builtin) bool { return b.name == name })]
 }
 
 func drivers() (names []string) {
@@ -131,6 +138,12 @@ func checkPlant(env *cli.Env) (*config.Plant, plantcmd.Findings) {
 		}
 	}
 	return plant, plantcmd.NewFindings(err, warnings)
+}
+
+// checkQuietly is a [plantcmd.Checker].
+func checkQuietly(env *cli.Env) error {
+	_, findings := checkPlant(env)
+	return findings.Err()
 }
 
 type checkCommand struct {

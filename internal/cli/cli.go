@@ -4,34 +4,28 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"log/slog"
-	"os"
 	"strconv"
 	"strings"
 	"text/tabwriter"
-	"time"
 	"unicode"
 
-	"github.com/plantbus/plantbus/internal/client"
 	"github.com/plantbus/plantbus/internal/config"
-	"github.com/plantbus/plantbus/internal/identity"
 	"github.com/plantbus/plantbus/internal/statedir"
-	"github.com/plantbus/plantbus/sdk/bus"
 )
 
-const connectTimeout = 3 * time.Second
+// DefaultConfig is the default of --config.
+const DefaultConfig = "plant.yaml"
 
 // Env is bound to the Run method of every subcommand, beside a context.Context.
 type Env struct {
 	Config string       `default:"plant.yaml" placeholder:"FILE" help:"The plant's configuration (plant.yaml)."`
 	State  statedir.Dir `default:".plantbus" placeholder:"DIR" help:"The folder with the plant's keys and data (.plantbus)."`
-	Bus    string       `placeholder:"URL" help:"The broker, as mqtt://host:port. By default, the one that runs on --state."`
+	Bus    string       `placeholder:"URL" help:"The broker, as mqtt://host:port or mqtts://host:port. By default, the one that runs on --state."`
+	TLSCA  string       `name:"tls-ca" placeholder:"FILE" help:"The authorities that a server's certificate must come from. By default, the site's own and the system's."`
 
 	// Drivers names the sections of the built-in drivers.
 	Drivers []string     `kong:"-"`
@@ -47,58 +41,6 @@ func (e *Env) Plant() (*config.Plant, error) {
 		return nil, err
 	}
 	return plant, nil
-}
-
-// BusURL is --bus, or the address that a running broker has left in the state folder.
-func (e *Env) BusURL() (string, error) {
-	if e.Bus != "" {
-		return e.Bus, nil
-	}
-	url, err := os.ReadFile(e.State.BusURL())
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", fmt.Errorf("no plant is running on %s: start one with `plantbus up`, or give its --state or --bus", e.State)
-	}
-	return strings.TrimSpace(string(url)), err
-}
-
-// BusConfig is how the principal name reaches the running plant.
-func (e *Env) BusConfig(name string) (bus.Config, error) {
-	url, err := e.BusURL()
-	if err != nil {
-		return bus.Config{}, err
-	}
-	credentials, err := identity.Store{Dir: e.State}.Credentials(name)
-	return bus.Config{URL: url, Credentials: credentials, RegistryFile: e.State.Registry(), Logger: e.Log}, err
-}
-
-// Connect joins the running plant as a principal or, with no name, as the
-// viewer. Each setUp may subscribe first. The caller closes the client's Conn.
-func (e *Env) Connect(ctx context.Context, as string, setUp ...func(client.Client) error) (client.Client, error) {
-	busConfig, err := e.BusConfig(cmp.Or(as, identity.Viewer))
-	if err != nil {
-		return client.Client{}, err
-	}
-	busConfig.Logger = slog.New(slog.DiscardHandler) // a failure to connect is returned
-	var c client.Client
-	if c.Plant, err = e.Plant(); err != nil {
-		return c, err
-	}
-	if c.Conn, err = bus.New(busConfig); err != nil {
-		return c, err
-	}
-	for _, f := range setUp {
-		if err := f(c); err != nil {
-			return c, err
-		}
-	}
-	c.Conn.Start()
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	if err := c.Conn.Ready(ctx); err != nil {
-		c.Conn.Close()
-		return c, fmt.Errorf("is the plant running? %w", err)
-	}
-	return c, nil
 }
 
 // Output is embedded by the subcommands that print data.

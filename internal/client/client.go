@@ -34,6 +34,7 @@ type Device struct {
 func (c Client) Devices(ctx context.Context) []Device {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
+	c.Plant = c.Plant.Now()
 	devices := make([]Device, len(c.Plant.Devices))
 	var asked sync.WaitGroup
 	for _, service := range c.Plant.Services {
@@ -93,7 +94,7 @@ func askOwner[T any](ctx context.Context, c Client, device, op string, args any)
 // that is off the bus, or that reports a problem.
 func (c Client) Unready() []string {
 	var reasons []string
-	for _, service := range slices.Concat([]config.Service{{Name: contracts.Policy}}, c.Plant.Services) {
+	for _, service := range slices.Concat([]config.Service{{Name: contracts.Policy}}, c.Plant.Now().Services) {
 		switch presence := c.Conn.Presence(service.Name); {
 		case !presence.Online:
 			reasons = append(reasons, service.Name+" is not on the bus")

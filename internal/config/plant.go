@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
@@ -40,6 +41,9 @@ type Plant struct {
 	root    Node
 	drivers []string
 	owners  map[string]string
+	// successor is set, and grown closed, when services have been added. See [Plant.Adopt].
+	successor atomic.Pointer[Plant]
+	grown     chan struct{}
 }
 
 // Device is a device as configured.
@@ -78,7 +82,7 @@ func New(root Node, drivers ...string) (*Plant, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Plant{root: root, drivers: drivers, owners: map[string]string{}}
+	p := &Plant{root: root, drivers: drivers, owners: map[string]string{}, grown: make(chan struct{})}
 	problems := []error{p.readSite()}
 	known := append([]string{"site", "name", "timezone", "services", "policy"}, drivers...)
 	for _, section := range sections {
@@ -117,6 +121,7 @@ func (p *Plant) Section(name string) Node { return p.root.Get(name) }
 // Owner returns the service that owns a device. A service's own name counts as
 // a device, which is the target of its actions that concern no other.
 func (p *Plant) Owner(device string) (string, error) {
+	p = p.Now()
 	if service, ok := p.owners[device]; ok {
 		return service, nil
 	}

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -71,16 +72,25 @@ func (s Store) Add(name string, kind contracts.Kind, roles []string) (secret str
 		return "", err
 	}
 	p := contracts.Principal{Kind: kind, Roles: slices.Compact(slices.Sorted(slices.Values(roles)))}
-	switch kind {
+	secret = newSecret(&p)
+	return secret, s.update(func(r *contracts.Registry) error { return s.enrol(r, name, p) })
+}
+
+func newSecret(p *contracts.Principal) (secret string) {
+	switch p.Kind {
 	case contracts.KindAgent:
 		secret = "pb_" + rand.Text()
 	case contracts.KindPerson:
 		secret = rand.Text()
+	default:
+		return ""
 	}
-	if secret != "" {
-		p.SecretHash = contracts.Digest([]byte(secret))
-	}
-	return secret, s.update(func(r *contracts.Registry) error { return s.enrol(r, name, p) })
+	p.SecretHash = contracts.Digest([]byte(secret))
+	return secret
+}
+
+func unknownPrincipal(r contracts.Registry, name string) error {
+	return fmt.Errorf("no principal is named %q%s", name, suggest.Hint(name, maps.Keys(r.Principals)))
 }
 
 // Credentials reads the credentials of a principal.
@@ -103,11 +113,11 @@ func (s Store) Credentials(name string) (contracts.Credentials, error) {
 // Revoke removes a principal and its credentials file.
 func (s Store) Revoke(name string) error {
 	if name == contracts.Policy {
-		return errors.New("the policy cannot be revoked: every service trusts its key, and the journal is signed with it")
+		return errors.New("the policy cannot be revoked: every service trusts its key, and the journal is signed with it; `plantbus rekey policy` replaces the key")
 	}
 	err := s.update(func(r *contracts.Registry) error {
 		if _, ok := r.Principals[name]; !ok {
-			return fmt.Errorf("no principal is named %q%s", name, suggest.Hint(name, maps.Keys(r.Principals)))
+			return unknownPrincipal(*r, name)
 		}
 		delete(r.Principals, name)
 		return nil
@@ -132,6 +142,11 @@ func (s Store) enrol(r *contracts.Registry, name string, p contracts.Principal) 
 			return fmt.Errorf("the %s %s exists already; to replace it, run `plantbus revoke %s` first", existing.Kind, other, other)
 		}
 	}
+	return s.issue(r, name, p)
+}
+
+// issue gives a principal a new key and login.
+func (s Store) issue(r *contracts.Registry, name string, p contracts.Principal) error {
 	public, private, err := ed25519.GenerateKey(nil)
 	if err != nil {
 		return err
@@ -149,7 +164,7 @@ func (s Store) enrol(r *contracts.Registry, name string, p contracts.Principal) 
 	})
 }
 
-// update changes the registry under a lock, and writes it if it gained or lost a principal.
+// update changes the registry under a lock, and writes it if it has changed.
 func (s Store) update(change func(*contracts.Registry) error) error {
 	path := s.Dir.Registry()
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
@@ -170,8 +185,8 @@ func (s Store) update(change func(*contracts.Registry) error) error {
 	if registry.Site != s.Site {
 		return fmt.Errorf("%s holds the state of the site %q, not %q: restore the site's name, or use another --state", s.Dir, registry.Site, s.Site)
 	}
-	before := len(registry.Principals)
-	if err := change(&registry); err != nil || len(registry.Principals) == before {
+	before := maps.Clone(registry.Principals)
+	if err := change(&registry); err != nil || reflect.DeepEqual(registry.Principals, before) {
 		return err
 	}
 	return writeJSON(path, 0o644, registry)

@@ -55,7 +55,8 @@ func problemText(p config.Problem) string {
 	return p.Error()
 }
 
-func (f Findings) err() error {
+// Err joins the errors.
+func (f Findings) Err() error {
 	lines := make([]string, len(f.Errors))
 	for i, p := range f.Errors {
 		lines[i] = problemText(p)
@@ -74,16 +75,16 @@ func (f Findings) Log(env *cli.Env) error {
 	for _, p := range f.Warnings {
 		env.Log.Warn(problemText(p))
 	}
-	return f.err()
+	return f.Err()
 }
 
 // Print is the output of `plantbus check`. It returns the errors as one.
 func (f Findings) Print(env *cli.Env, plant *config.Plant, format cli.Output) error {
 	if format.JSON {
-		return cmp.Or(env.PrintJSON(f), f.err())
+		return cmp.Or(env.PrintJSON(f), f.Err())
 	}
 	if !f.Valid {
-		return f.err()
+		return f.Err()
 	}
 	for _, p := range f.Warnings {
 		fmt.Fprintln(env.Stdout, "warning:", problemText(p))

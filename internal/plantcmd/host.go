@@ -1,18 +1,14 @@
 package plantcmd
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"net"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
-	"github.com/plantbus/plantbus/broker"
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/cli"
 	"github.com/plantbus/plantbus/internal/identity"
@@ -47,10 +43,14 @@ func Advertise(env *cli.Env) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(
+	err = errors.Join(
 		statedir.WriteFile(configPathFile(env.State), []byte(config+"\n"), 0o644),
 		statedir.WriteFile(env.State.BusURL(), []byte(env.Bus+"\n"), 0o644),
 	)
+	if errors.Is(err, syscall.EROFS) { // a container, whose fellows are given --bus
+		return nil
+	}
+	return err
 }
 
 // UseRunningConfig points env at the configuration of the plant that runs on
@@ -64,55 +64,6 @@ func UseRunningConfig(env *cli.Env) {
 	if _, err := os.Stat(path); err == nil {
 		env.Config = path
 	}
-}
-
-// StartBroker runs the broker in group, and returns its URL.
-func StartBroker(group *Group, env *cli.Env, site, address string) (string, error) {
-	b, err := broker.Listen(broker.Options{Address: address, Site: site, RegistryFile: env.State.Registry(), Logger: env.Log.With("service", Broker)})
-	if err != nil {
-		return "", ListenError("--bus-listen", err)
-	}
-	group.Go(Broker, b.Serve)
-	return b.URL(), nil
-}
-
-// ListenError adds, to a failure to open a port, the flag that moves it.
-func ListenError(flag string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%w; choose another address with %s HOST:PORT", err, flag)
-}
-
-// MCPURL is where a client on this machine reaches the facade.
-func MCPURL(listener net.Listener) string {
-	address := *listener.Addr().(*net.TCPAddr)
-	if address.IP.IsUnspecified() {
-		address.IP = net.IPv4(127, 0, 0, 1)
-	}
-	return "http://" + address.String() + "/mcp"
-}
-
-// FollowBus is how a service reaches the broker. Without --bus it looks in the
-// state folder at every attempt, since the broker may start later, or move.
-func FollowBus(env *cli.Env, credentials contracts.Credentials) bus.Config {
-	config := bus.Config{URL: env.Bus, Credentials: credentials, RegistryFile: env.State.Registry(), Logger: env.Log.With("service", credentials.Name)}
-	if env.Bus != "" {
-		return config
-	}
-	config.URL = "the address in " + env.State.BusURL()
-	config.Dial = func(ctx context.Context) (net.Conn, error) {
-		text, err := env.BusURL()
-		if err != nil {
-			return nil, err
-		}
-		address, err := url.Parse(text)
-		if err != nil {
-			return nil, err
-		}
-		return new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), "1883")))
-	}
-	return config
 }
 
 // AwaitOnline waits until the services are on the bus, or ctx ends.
@@ -152,6 +103,7 @@ type Running struct {
 	Site        string       `json:"site"`
 	MCP         string       `json:"mcp_url,omitzero"`
 	Bus         string       `json:"bus_url,omitzero"`
+	Metrics     string       `json:"metrics_url,omitzero"`
 	State       statedir.Dir `json:"state,omitzero"`
 	AllowWrites *bool        `json:"allow_writes,omitzero"`
 }
@@ -165,7 +117,7 @@ func (r Running) Print(env *cli.Env, format cli.Output) error {
 }
 
 func (r Running) rows() [][]string {
-	rows := [][]string{{"site", r.Site}, {"mcp", r.MCP}, {"bus", r.Bus}, {"state", string(r.State)}}
+	rows := [][]string{{"site", r.Site}, {"mcp", r.MCP}, {"bus", r.Bus}, {"metrics", r.Metrics}, {"state", string(r.State)}}
 	switch {
 	case r.AllowWrites == nil:
 	case *r.AllowWrites:

@@ -24,7 +24,9 @@ const starterSite = "my-plant"
 
 // Init is `plantbus init`.
 type Init struct {
-	Site string `placeholder:"ID" help:"The site's id in a new plant.yaml (my-plant). It is part of every identity, so choose it now."`
+	Site    string `placeholder:"ID" help:"The site's id in a new plant.yaml (my-plant). It is part of every identity, so choose it now."`
+	HandOut bool   `help:"Copy each service's credentials and certificate into its own folder, which is all that a container then needs."`
+	tlsHosts
 }
 
 // Run writes what is missing, and overwrites nothing.
@@ -51,10 +53,16 @@ func (c *Init) Run(env *cli.Env) error {
 		return fmt.Errorf("--site %s was not used: %s already names the site %s", c.Site, env.Config, plant.Site)
 	}
 	_, created, err := EnsureIdentities(env, plant)
-	if err == nil && len(created) > 0 {
+	if err != nil {
+		return err
+	}
+	if len(created) > 0 {
 		fmt.Fprintf(env.Stdout, "Created the identities of %s in %s. It holds private keys: keep it out of version control.\n", strings.Join(created, ", "), env.State)
 	}
-	return err
+	if err := EnsureCertificates(env, plant.Site, c.TLSHost); err != nil || !c.HandOut {
+		return err
+	}
+	return handOut(env)
 }
 
 func createFile(path, content string) error {

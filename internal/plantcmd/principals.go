@@ -25,6 +25,7 @@ type Principals struct {
 		Add addService `cmd:"" help:"Create an identity for a service of your own, and print its credentials file."`
 	} `cmd:"" help:"Services of your own."`
 	Revoke revoke `cmd:"" help:"Remove an agent, a person or a service, at once."`
+	Rekey  rekey  `cmd:"" help:"Replace a principal's key, and print its new token or password."`
 }
 
 // openStore prefers the registry's word on the site, so that a mistake in the
@@ -87,16 +88,23 @@ type addService struct {
 	cli.Output        // the file is JSON either way
 }
 
-func (c *addService) Run(env *cli.Env) error {
+func (c *addService) Run(env *cli.Env, check Checker) error {
 	store, err := openStore(env)
 	if err != nil {
 		return err
 	}
 	// init and up create the identity of a configured service, which is then only printed.
-	if plant, _ := env.Plant(); plant != nil && slices.Contains(plant.Services, config.Service{Name: c.Name}) {
-		_, err = store.Ensure(c.Name)
-	} else {
-		_, err = store.Add(c.Name, contracts.KindService, nil)
+	plant, _ := env.Plant()
+	if plant != nil && slices.Contains(plant.Services, config.Service{Name: c.Name}) {
+		if err = check(env); err != nil {
+			return err
+		}
+		if _, err = store.Ensure(c.Name); err == nil {
+			err = AskReload(env.State)
+			fmt.Fprintf(env.Stderr, "A running plant now takes up %s, and the rules as they stand in %s.\n", c.Name, env.Config)
+		}
+	} else if _, err = store.Add(c.Name, contracts.KindService, nil); err == nil && (plant == nil || !slices.ContainsFunc(plant.Services, func(s config.Service) bool { return s.Name == c.Name })) {
+		fmt.Fprintf(env.Stderr, "%s is not a service in a valid %s. Once it is, run `plantbus reload`.\n", c.Name, env.Config)
 	}
 	if err != nil {
 		return err

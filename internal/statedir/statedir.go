@@ -4,8 +4,10 @@
 package statedir
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -20,9 +22,25 @@ type Dir string
 func (d Dir) Registry() string { return filepath.Join(string(d), "registry", "registry.json") }
 
 // Credentials is the file with a principal's secrets.
-func (d Dir) Credentials(name string) string {
-	return filepath.Join(string(d), "credentials", name+".json")
-}
+func (d Dir) Credentials(name string) string { return filepath.Join(d.CredentialsDir(), name+".json") }
+
+// CredentialsDir holds every principal's secrets.
+func (d Dir) CredentialsDir() string { return filepath.Join(string(d), "credentials") }
+
+// Authority is the public certificate of the site's own authority.
+func (d Dir) Authority() string { return filepath.Join(string(d), "registry", "ca.pem") }
+
+// AuthorityKey is that certificate with its key. No service can have this name.
+func (d Dir) AuthorityKey() string { return filepath.Join(string(d), "tls", "ca.key.pem") }
+
+// Certificate is a service's certificate with its key.
+func (d Dir) Certificate(name string) string { return filepath.Join(string(d), "tls", name+".pem") }
+
+// ReloadRequest changes when running services should read the configuration again.
+func (d Dir) ReloadRequest() string { return filepath.Join(string(d), "registry", "reload") }
+
+// Restored is the file that tells the policy, in its folder, that its journal comes from a backup.
+func Restored(policyDir string) string { return filepath.Join(policyDir, "restored") }
 
 // Service is the folder that a service owns.
 func (d Dir) Service(name string) string { return filepath.Join(string(d), "services", name) }
@@ -49,12 +67,17 @@ func Lock(dir string) (release func(), err error) {
 // WriteFile replaces a file durably: after a crash or a power cut it holds
 // either the old content or the new.
 func WriteFile(path string, data []byte, mode os.FileMode) error {
+	return WriteFrom(path, bytes.NewReader(data), mode)
+}
+
+// WriteFrom is [WriteFile] for content of any size.
+func WriteFrom(path string, content io.Reader, mode os.FileMode) error {
 	dir := filepath.Dir(path)
 	temp, err := os.CreateTemp(dir, ".new-*")
 	if err != nil {
 		return err
 	}
-	_, err = temp.Write(data)
+	_, err = io.Copy(temp, content)
 	if err = errors.Join(err, temp.Chmod(mode), temp.Sync(), temp.Close()); err == nil {
 		err = os.Rename(temp.Name(), path)
 	}

@@ -11,24 +11,27 @@ import (
 	"cmp"
 	"context"
 	"crypto/ed25519"
+	"crypto/tls"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
-	"net/url"
 	"strings"
 	"sync"
 
 	"github.com/eclipse/paho.golang/paho"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/busaddr"
 	"github.com/plantbus/plantbus/internal/identity"
 )
 
 // Config says where the bus is and who connects to it.
 type Config struct {
-	// URL is mqtt://host:port.
-	URL         string
+	// URL is mqtt://host:port, or mqtts://host:port for TLS.
+	URL string
+	// TLS says whom to trust on mqtts. It defaults to the system's roots.
+	TLS         *tls.Config
 	Credentials contracts.Credentials
 	// RegistryFile is the path of the site's public keys.
 	RegistryFile string
@@ -36,6 +39,8 @@ type Config struct {
 	Logger *slog.Logger
 	// Dial, if set, opens the connection in place of TCP to the URL.
 	Dial func(context.Context) (net.Conn, error)
+	// Metrics, if set, is given the metrics of one connection and of its service.
+	Metrics prometheus.Registerer
 }
 
 // Message is a message as it arrived.
@@ -57,6 +62,7 @@ type Conn struct {
 	config   Config
 	log      *slog.Logger
 	registry *identity.RegistryFile
+	metrics  metrics
 
 	subscriptions []subscription
 	onConnect     []func()
@@ -87,12 +93,11 @@ func New(config Config) (*Conn, error) {
 		return nil, errors.New("bus: the credentials have no private key")
 	}
 	if config.Dial == nil {
-		u, err := url.Parse(config.URL)
-		if err != nil || u.Scheme != "mqtt" || u.Hostname() == "" {
-			return nil, fmt.Errorf("the bus address %q is not of the form mqtt://host:port", config.URL)
+		address, err := busaddr.Parse(config.URL)
+		if err != nil {
+			return nil, err
 		}
-		address := net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "1883"))
-		config.Dial = func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", address) }
+		config.Dial = func(ctx context.Context) (net.Conn, error) { return address.Dial(ctx, config.TLS) }
 	}
 	c := &Conn{
 		config:   config,
@@ -102,6 +107,7 @@ func New(config Config) (*Conn, error) {
 		presence: map[string]contracts.Presence{},
 		calls:    map[string]*call{},
 	}
+	c.metrics = c.measure()
 	c.Subscribe(c.receiveReply, contracts.ChannelReply, c.Name())
 	c.Subscribe(c.receivePresence, contracts.ChannelPresence, "+")
 	return c, nil
@@ -187,12 +193,14 @@ func (c *Conn) send(p *paho.Publish) error {
 	if client == nil {
 		return c.offlineError()
 	}
+	c.metrics.sent.Inc()
 	_, err := client.Publish(context.Background(), p)
 	return err
 }
 
 func (c *Conn) receive(received paho.PublishReceived) (bool, error) {
 	p := received.Packet
+	c.metrics.received.Inc()
 	channel, names, ok := contracts.SplitTopic(c.Site(), p.Topic)
 	if !ok || len(p.Payload) > contracts.MaxMessage {
 		return true, nil

@@ -30,14 +30,9 @@ func (c *Conn) announce() {
 	c.announcing.Lock()
 	defer c.announcing.Unlock()
 	c.mu.Lock()
-	own, ready := c.own, c.ready
+	own, ready := c.own, c.isReady()
 	c.mu.Unlock()
-	select {
-	case <-ready:
-	default:
-		return
-	}
-	if own != nil {
+	if ready && own != nil {
 		payload, _ := json.Marshal(own)                            // strings and bools always encode
 		_ = c.Retain(payload, contracts.ChannelPresence, c.Name()) // the next connection announces again
 	}

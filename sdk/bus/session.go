@@ -67,9 +67,10 @@ func (c *Conn) session(ctx context.Context) error {
 		if ack != nil && (ack.ReasonCode == packets.ConnackBadUsernameOrPassword || ack.ReasonCode == packets.ConnackNotAuthorized) {
 			return fmt.Errorf("the broker refused the login of %s: it is revoked, or belongs to another plant", c.Name())
 		}
-		return err
+		return fmt.Errorf("the broker did not take the login (if it has TLS, use mqtts://): %w", err)
 	}
 	defer c.endSession(client)
+	c.metrics.connections.Inc()
 	c.mu.Lock()
 	c.client = client
 	c.mu.Unlock()
@@ -143,10 +144,8 @@ func (c *Conn) endSession(client *paho.Client) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.client = nil
-	select {
-	case <-c.ready:
+	if c.isReady() {
 		c.ready = make(chan struct{})
-	default:
 	}
 	clear(c.presence)
 	c.abandonCalls(func(*call) bool { return true })

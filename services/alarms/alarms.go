@@ -15,6 +15,7 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/client"
+	"github.com/plantbus/plantbus/internal/metric"
 	"github.com/plantbus/plantbus/internal/service"
 	"github.com/plantbus/plantbus/internal/statedir"
 	"github.com/plantbus/plantbus/internal/toolschema"
@@ -68,6 +69,7 @@ func Run(ctx context.Context, env service.Env) (err error) {
 	}
 	defer s.board.close()
 
+	metric.Gauges(env.Bus.Metrics, "plantbus_alarms_active", "Alarms that are active and not shelved.", "severity", s.countActive)
 	s.surveyor = newSurveyor(s.Client, s.watched.Inputs())
 	s.Conn.ServeQueries(ctx, s.answer)
 	s.Conn.OnConnect(func() {
@@ -84,6 +86,16 @@ func Run(ctx context.Context, env service.Env) (err error) {
 	}
 	s.watch(ctx)
 	return nil
+}
+
+func (s *server) countActive(yield func(string, float64)) {
+	counts := map[contracts.Severity]float64{contracts.SeverityInfo: 0, contracts.SeverityWarning: 0, contracts.SeverityCritical: 0}
+	for _, a := range s.board.list().Alerts {
+		counts[a.Severity] += metric.Of(a.Active && !a.IsShelved())
+	}
+	for severity, count := range counts {
+		yield(string(severity), count)
+	}
 }
 
 // watch makes every evaluation, so that any number of askers share one.

@@ -27,8 +27,6 @@ const (
 type surveyor struct {
 	client.Client
 	inputs map[string][]string
-	// devices has every service that is watched, and the devices that it must report on.
-	devices map[string][]string
 
 	// mu guards heard, and the survey under way.
 	mu sync.Mutex
@@ -39,23 +37,29 @@ type surveyor struct {
 
 // newSurveyor must come before the connection starts.
 func newSurveyor(c client.Client, inputs map[string][]string) *surveyor {
-	s := &surveyor{Client: c, inputs: inputs, devices: map[string][]string{contracts.Policy: nil}, heard: map[string][]contracts.Alarm{}}
-	for _, service := range c.Plant.Services {
-		s.devices[service.Name] = nil
-	}
-	for _, device := range c.Plant.Devices {
-		if device.Service != config.AssetsService {
-			s.devices[device.Service] = append(s.devices[device.Service], device.Name)
-		}
-	}
+	s := &surveyor{Client: c, inputs: inputs, heard: map[string][]contracts.Alarm{}}
 	c.Conn.Subscribe(s.hear, contracts.ChannelEvent, "+", contracts.EventAlarm)
 	return s
+}
+
+// watched has every service, and the devices that it must report on.
+func (s *surveyor) watched() map[string][]string {
+	plant, devices := s.Plant.Now(), map[string][]string{contracts.Policy: nil}
+	for _, service := range plant.Services {
+		devices[service.Name] = nil
+	}
+	for _, device := range plant.Devices {
+		if device.Service != config.AssetsService {
+			devices[device.Service] = append(devices[device.Service], device.Name)
+		}
+	}
+	return devices
 }
 
 func (s *surveyor) hear(m bus.Message) {
 	var alarm contracts.Alarm
 	service := m.Names[0]
-	if _, watched := s.devices[service]; !watched || m.Retained || len(m.Payload) > contracts.MaxRequest || json.Unmarshal(m.Payload, &alarm) != nil || !alarm.Active {
+	if _, watched := s.watched()[service]; !watched || m.Retained || len(m.Payload) > contracts.MaxRequest || json.Unmarshal(m.Payload, &alarm) != nil || !alarm.Active {
 		return
 	}
 	s.mu.Lock()
@@ -86,7 +90,7 @@ func (s *surveyor) connected(ctx context.Context) error {
 
 func (s *surveyor) ask(ctx context.Context) watch.Survey {
 	survey := watch.Survey{Services: map[string]watch.Service{}, Devices: map[string]contracts.DeviceStatus{}, Readings: map[string]contracts.Reading{}}
-	forEach(ctx, s.devices, func(ctx context.Context, service string, devices []string) {
+	forEach(ctx, s.watched(), func(ctx context.Context, service string, devices []string) {
 		report, statuses := s.askService(ctx, service, devices)
 		s.mu.Lock()
 		defer s.mu.Unlock()

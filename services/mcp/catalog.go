@@ -29,10 +29,11 @@ type catalog struct {
 	toolsets []string
 	// core says of each core tool whether it is listed.
 	core map[string]bool
+
+	mu sync.Mutex
 	// services are in order of precedence: built-in drivers first.
 	services []config.Service
-
-	mu        sync.Mutex
+	// manifests also has those of services that the plant has not taken up yet.
 	manifests map[string]manifest
 	announced map[string]*offer
 }
@@ -117,11 +118,10 @@ func (c *catalog) reportMissingToolsets() {
 }
 
 func (c *catalog) receive(m bus.Message) {
-	i := slices.IndexFunc(c.services, func(s config.Service) bool { return s.Name == m.Names[0] })
-	if i < 0 || len(m.Payload) == 0 {
+	if len(m.Payload) == 0 {
 		return
 	}
-	if err := c.accept(c.services[i], m.Payload); err != nil {
+	if err := c.accept(m.Names[0], m.Payload); err != nil {
 		c.f.log.Warn("a manifest was skipped, and the tools stay as they were", "from", m.Names[0], "cause", err)
 	} else if !m.Retained {
 		// Retained ones come in any order, so they are taken together once connected.
@@ -129,18 +129,25 @@ func (c *catalog) receive(m bus.Message) {
 	}
 }
 
-func (c *catalog) accept(service config.Service, payload []byte) error {
+func (c *catalog) adopt(services []config.Service) {
+	c.mu.Lock()
+	c.services = append(c.services, services...)
+	c.mu.Unlock()
+	c.update()
+}
+
+func (c *catalog) accept(service string, payload []byte) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	current, known := c.manifests[service.Name]
+	current, known := c.manifests[service]
 	if bytes.Equal(payload, current.payload) {
 		return nil
 	}
-	signed, err := bus.Verify[contracts.Manifest](c.f.client.Conn, service.Name, payload)
+	signed, err := bus.Verify[contracts.Manifest](c.f.client.Conn, service, payload)
 	switch {
 	case err != nil:
 		return err
-	case signed.Site != c.f.client.Plant.Site || signed.Service != service.Name:
+	case signed.Site != c.f.client.Plant.Site || signed.Service != service:
 		return fmt.Errorf("it was signed for the service %.80q of the site %.80q", signed.Service, signed.Site)
 	case known && !signed.Time.After(current.time):
 		return fmt.Errorf("it is from %s, and one from %s is in use", signed.Time.Format(time.RFC3339Nano), current.time.Format(time.RFC3339Nano))
@@ -148,7 +155,7 @@ func (c *catalog) accept(service config.Service, payload []byte) error {
 	next := manifest{signed.Time, payload, map[string]operation{}}
 	for _, op := range signed.Operations {
 		if op.Toolset == "" {
-			op.Toolset = service.Name
+			op.Toolset = service
 		}
 		t, err := announcedTool(op)
 		if err != nil {
@@ -156,7 +163,7 @@ func (c *catalog) accept(service config.Service, payload []byte) error {
 		}
 		next.operations[op.Name] = operation{op, t}
 	}
-	c.manifests[service.Name] = next
+	c.manifests[service] = next
 	return nil
 }
 

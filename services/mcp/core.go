@@ -106,7 +106,7 @@ func (f *facade) services() []serviceState {
 		return serviceState{name, p.Online, p.AllowWrites, p.Problem}
 	}
 	states := []serviceState{state(contracts.Policy)}
-	for _, s := range f.client.Plant.Services {
+	for _, s := range f.client.Plant.Now().Services {
 		states = append(states, state(s.Name))
 	}
 	return states
@@ -121,7 +121,7 @@ func (f *facade) listPlants(context.Context, arguments) (any, error) {
 		DeviceCount   int            `json:"device_count"`
 		Services      []serviceState `json:"services"`
 	}
-	p, services := f.client.Plant, f.services()
+	p, services := f.client.Plant.Now(), f.services()
 	return struct {
 		Plants []plant `json:"plants"`
 	}{[]plant{{p.Site, p.Name, p.Timezone.String(), services[0].AllowWrites, len(p.Devices), services}}}, nil

@@ -15,9 +15,11 @@ import (
 	"time"
 
 	gosdk "github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/client"
+	"github.com/plantbus/plantbus/internal/metric"
 	"github.com/plantbus/plantbus/internal/service"
 	"github.com/plantbus/plantbus/internal/version"
 	"github.com/plantbus/plantbus/sdk/bus"
@@ -90,7 +92,8 @@ type facade struct {
 	// settled is closed once the plant is up, or has had its time to come up.
 	settled chan struct{}
 	// calls counts the tool calls that are running.
-	calls atomic.Int64
+	calls    atomic.Int64
+	answered *prometheus.CounterVec
 }
 
 // Run serves MCP until ctx ends or, on standard input, until the input does.
@@ -111,6 +114,7 @@ func run(ctx context.Context, env service.Env, options Options, limits limits) e
 	f := &facade{
 		client: client.Client{Conn: conn, Plant: env.Plant},
 		log:    cmp.Or(env.Log(), slog.Default()), limits: limits, settled: make(chan struct{}),
+		answered: metric.Counters(env.Bus.Metrics, "plantbus_mcp_calls_total", "Tool calls that were answered.", "tool", "failed"),
 	}
 	watcher := newWatcher(f, env.Bus)
 	f.server = gosdk.NewServer(&gosdk.Implementation{Name: "plantbus", Title: env.Plant.Name, Version: version.String()}, &gosdk.ServerOptions{
@@ -124,7 +128,7 @@ func run(ctx context.Context, env service.Env, options Options, limits limits) e
 	if f.tools, err = newCatalog(f, options.Toolsets); err != nil {
 		return err
 	}
-	f.addResources()
+	f.addResources(env.Plant.Devices)
 	f.server.AddReceivingMiddleware(f.awaitPlant, f.tools.explainUnknown)
 	f.server.AddSendingMiddleware(newOutbox().queue)
 
@@ -148,7 +152,23 @@ func run(ctx context.Context, env service.Env, options Options, limits limits) e
 	defer stop()
 	background.Go(func() { f.settle(ctx) })
 	background.Go(func() { watcher.run(ctx) })
+	background.Go(func() { f.followPlant(ctx) })
 	return serve(ctx)
+}
+
+// followPlant lists the devices and tools of services that are added while the facade runs.
+func (f *facade) followPlant(ctx context.Context) {
+	for known := f.client.Plant; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-known.Grown():
+		}
+		now := known.Now()
+		f.addResources(now.Devices[len(known.Devices):])
+		f.tools.adopt(now.Services[len(known.Services):])
+		known = now
+	}
 }
 
 // settle gives services that started together with the facade time to announce

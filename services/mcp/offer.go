@@ -64,7 +64,7 @@ func (f *facade) ownerAmong(o *offer, device string) (string, error) {
 		return service, err
 	}
 	var served []string
-	for _, d := range f.client.Plant.Devices {
+	for _, d := range f.client.Plant.Now().Devices {
 		if slices.Contains(o.services, d.Service) {
 			served = append(served, d.Name)
 		}

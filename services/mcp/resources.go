@@ -6,6 +6,7 @@ import (
 	gosdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/config"
 	"github.com/plantbus/plantbus/internal/paging"
 )
 
@@ -14,8 +15,8 @@ func (f *facade) deviceURI(device string) string {
 }
 
 // addResources makes each device a resource.
-func (f *facade) addResources() {
-	for _, d := range f.client.Plant.Devices {
+func (f *facade) addResources(devices []config.Device) {
+	for _, d := range devices {
 		f.server.AddResource(&gosdk.Resource{
 			URI: f.deviceURI(d.Name), Name: d.Name, MIMEType: "application/json",
 			Description: "The current readings of " + d.Name + ". Subscribe to hear when they change.",

@@ -106,6 +106,7 @@ func (f *facade) addTool(t tool, handle handler) {
 		}
 		command, isCommand := result.(commandResult)
 		failed := err != nil || isCommand && command.Error != ""
+		f.answered.WithLabelValues(t.definition.Name, strconv.FormatBool(failed)).Inc()
 		body, err := encode(result)
 		if err != nil {
 			return nil, err

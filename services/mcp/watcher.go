@@ -5,6 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,9 +21,8 @@ import (
 // connection of its own, which exists only while there are subscribers and
 // receives only their devices, so readings never queue ahead of a tool's reply.
 type watcher struct {
-	f     *facade
-	bus   bus.Config
-	byURI map[string]config.Device
+	f   *facade
+	bus bus.Config
 
 	mu sync.Mutex
 	// subscribers holds each session's URIs.
@@ -64,18 +65,22 @@ type poll struct {
 }
 
 func newWatcher(f *facade, busConfig bus.Config) *watcher {
-	w := &watcher{
-		f: f, bus: busConfig, byURI: map[string]config.Device{},
+	busConfig.Metrics = nil // those are the facade's own connection's
+	return &watcher{
+		f: f, bus: busConfig,
 		subscribers: map[*gosdk.ServerSession]map[string]bool{}, inbox: map[groupName]arrival{},
 	}
-	for _, d := range f.client.Plant.Devices {
-		w.byURI[f.deviceURI(d.Name)] = d
-	}
-	return w
+}
+
+// device returns the device that a resource shows, and its owner.
+func (w *watcher) device(uri string) (name, service string, ok bool) {
+	name, ok = strings.CutPrefix(uri, w.f.deviceURI(""))
+	service, err := w.f.client.Plant.Owner(name)
+	return name, service, ok && err == nil
 }
 
 func (w *watcher) subscribe(_ context.Context, req *gosdk.SubscribeRequest) error {
-	if _, ok := w.byURI[req.Params.URI]; !ok {
+	if name, _, ok := w.device(req.Params.URI); !ok || !slices.ContainsFunc(w.f.client.Plant.Now().Devices, func(d config.Device) bool { return d.Name == name }) {
 		return gosdk.ResourceNotFoundError(req.Params.URI)
 	}
 	w.mu.Lock()
@@ -126,7 +131,8 @@ func (w *watcher) look(ctx context.Context) {
 	owners := map[string]string{}
 	for _, uris := range w.subscribers {
 		for uri := range uris {
-			owners[w.byURI[uri].Name] = w.byURI[uri].Service
+			name, service, _ := w.device(uri)
+			owners[name] = service
 		}
 	}
 	inbox := maps.Clone(w.inbox)

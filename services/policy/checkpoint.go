@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,14 +15,18 @@ import (
 	"github.com/plantbus/plantbus/services/policy/internal/journal"
 )
 
-const checkpointInterval = 10 * time.Second
+const (
+	checkpointInterval = 10 * time.Second
+	onlySafeWrites     = "Only safe writes are permitted until a person runs `plantbus audit accept`"
+)
 
 var forkTable = journal.Table[fork]("fork")
 
 // fork tracks checkpoints of the policy's own key that are not in its journal.
 // One means that a second policy runs, or that the journal was cut or restored.
 type fork struct {
-	// Foreign is the newest such checkpoint that nobody has accepted.
+	// Foreign is the newest such checkpoint that nobody has accepted. After
+	// `plantbus restore` it stands for the first lost record, and has no hash.
 	Foreign *contracts.Checkpoint `json:"foreign,omitzero"`
 	// Accepted is the time of the last one that a person accepted. Older ones are history.
 	Accepted time.Time `json:"accepted,omitzero"`
@@ -31,8 +36,11 @@ func (f fork) problem() string {
 	if f.Foreign == nil {
 		return ""
 	}
+	if f.Foreign.Hash == "" {
+		return fmt.Sprintf("the journal was restored from a backup, and whatever came after record %d is lost. "+onlySafeWrites, f.Foreign.Seq-1)
+	}
 	return fmt.Sprintf("record %d, which this policy's key vouched for at %s, is not in its journal: a second policy is running, or the journal was cut or restored. "+
-		"Only safe writes are permitted until a person runs `plantbus audit accept`", f.Foreign.Seq, f.Foreign.Time.Format(time.RFC3339))
+		onlySafeWrites, f.Foreign.Seq, f.Foreign.Time.Format(time.RFC3339))
 }
 
 func (f fork) alarm() contracts.Alarm {
@@ -78,6 +86,24 @@ func (p *policy) checkKeptCheckpoint() error {
 		return err
 	}
 	return nil
+}
+
+// checkRestored takes the word of `plantbus restore`, since no checkpoint need have survived.
+func (p *policy) checkRestored() error {
+	marker := statedir.Restored(p.env.StateDir)
+	if _, err := os.Stat(marker); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.fork.Foreign = &contracts.Checkpoint{Site: p.conn.Site(), Seq: p.journal.Head().Seq + 1, Time: p.now()}
+	p.log.Error(p.fork.problem())
+	change := p.ownRecord("checkpoint", "diverged", journal.Details{Message: p.fork.problem()})
+	forkTable.Put(&change, "", p.fork, true)
+	if err := p.commit(change); err != nil {
+		return err
+	}
+	return os.Remove(marker)
 }
 
 // receiveCheckpoint runs on the connection's goroutine, so a retained checkpoint
@@ -132,7 +158,7 @@ func (p *policy) recordAcceptance(o *order) (contracts.Checkpoint, error) {
 		return contracts.Checkpoint{}, p.refuseOrder(o, why)
 	}
 	next := fork{Accepted: foreign.Time}
-	change := p.orderRecord(o, orderOutcomes[o.Kind], journal.Details{Message: fmt.Sprintf("the checkpoint of record %d with the hash %s", foreign.Seq, foreign.Hash)})
+	change := p.orderRecord(o, orderOutcomes[o.Kind], journal.Details{Message: fmt.Sprintf("the checkpoint of record %d with the hash %s", foreign.Seq, cmp.Or(foreign.Hash, "that was lost in a restore"))})
 	forkTable.Put(&change, "", next, true)
 	if err := p.commit(change); err != nil {
 		return contracts.Checkpoint{}, err

@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/ed25519"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -17,6 +16,7 @@ import (
 	"github.com/schollz/progressbar/v3"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/chain"
 	"github.com/plantbus/plantbus/internal/cli"
 	"github.com/plantbus/plantbus/internal/client"
 	"github.com/plantbus/plantbus/internal/identity"
@@ -35,6 +35,7 @@ type auditCommands struct {
 	Export     exportCommand     `cmd:"" help:"Print the journal as JSON Lines. The plant need not be running."`
 	Verify     verifyCommand     `cmd:"" help:"Check the journal, or an export, for tampering."`
 	Checkpoint checkpointCommand `cmd:"" help:"Print a signed checkpoint of the journal, to keep on another machine."`
+	Key        keyCommand        `cmd:"" help:"Print the policy's public key, for an auditor."`
 	Accept     acceptCommand     `cmd:"" help:"Accept a journal that disagrees with an earlier checkpoint, as after a restore."`
 }
 
@@ -71,7 +72,7 @@ func (*exportCommand) Run(ctx context.Context, env *cli.Env) error {
 type verifyCommand struct {
 	File       string   `arg:"" optional:"" help:"An export, or - for standard input. By default, the journal in --state."`
 	Checkpoint []string `sep:"none" placeholder:"FILE" help:"Checkpoints kept elsewhere, one a line. Only these can show that the end was cut off."`
-	PolicyKey  string   `placeholder:"BASE64" help:"The policy's public key. By default, the one in the registry of --state."`
+	PolicyKey  string   `placeholder:"BASE64" help:"The policy's public key, as 'audit key' prints it. By default, the one in the registry of --state."`
 	cli.Output
 }
 
@@ -86,20 +87,20 @@ type verification struct {
 }
 
 func (cmd *verifyCommand) Run(ctx context.Context, env *cli.Env) error {
-	key, err := cmd.key(env)
+	keys, err := cmd.keys(env)
 	if err != nil {
 		return err
 	}
-	checkpoints, err := cmd.checkpoints(env, key)
+	checkpoints, err := cmd.checkpoints(env, keys)
 	if err != nil {
 		return err
 	}
-	head, err := cmd.verify(ctx, env, key, checkpoints)
+	head, err := cmd.verify(ctx, env, keys, checkpoints)
 	result := verification{Intact: err == nil, Records: head.Seq}
 	for _, c := range checkpoints {
 		result.CheckpointSeq = max(result.CheckpointSeq, c.Seq)
 	}
-	switch tampering, tampered := errors.AsType[*journal.Tampering](err); {
+	switch tampering, tampered := errors.AsType[*chain.Tampering](err); {
 	case tampered:
 		result.FirstBadRecord, result.Message = tampering.Seq, tampering.Error()
 	case err != nil:
@@ -118,30 +119,26 @@ func (cmd *verifyCommand) Run(ctx context.Context, env *cli.Env) error {
 	return err
 }
 
-func (cmd *verifyCommand) key(env *cli.Env) (ed25519.PublicKey, error) {
-	if cmd.PolicyKey == "" {
-		registry, err := identity.OpenRegistry(env.State.Registry()).Current()
-		key := registry.Principals[contracts.Policy].PublicKey
-		if len(key) != ed25519.PublicKeySize {
-			return nil, errors.Join(errors.New("the policy's public key is needed: give --policy-key, or the plant's --state"), err)
-		}
-		return key, nil
+func (cmd *verifyCommand) keys(env *cli.Env) (chain.Keys, error) {
+	if cmd.PolicyKey != "" {
+		return chain.ParseKeys(cmd.PolicyKey)
 	}
-	key, err := base64.StdEncoding.DecodeString(cmd.PolicyKey)
-	if err != nil || len(key) != ed25519.PublicKeySize {
-		return nil, errors.New("--policy-key is not an Ed25519 public key in base64, as the registry has it under principals.policy.public_key")
+	registry, err := identity.OpenRegistry(env.State.Registry()).Current()
+	keys := chain.KeysIn(registry)
+	if len(keys.Current) != ed25519.PublicKeySize {
+		return keys, errors.Join(errors.New("the policy's public key is needed: give --policy-key, or the plant's --state"), err)
 	}
-	return key, nil
+	return keys, nil
 }
 
 // checkpoints reads those given and, for the journal itself, the one beside it.
-func (cmd *verifyCommand) checkpoints(env *cli.Env, key ed25519.PublicKey) (all []contracts.Checkpoint, err error) {
+func (cmd *verifyCommand) checkpoints(env *cli.Env, keys chain.Keys) (all []contracts.Checkpoint, err error) {
 	paths, beside := cmd.Checkpoint, checkpointFile(env.State.Service(contracts.Policy))
 	if _, err := os.Stat(beside); err == nil && cmd.File == "" {
 		paths = append(paths, beside)
 	}
 	for _, path := range paths {
-		found, err := readCheckpoints(path, key)
+		found, err := readCheckpoints(path, keys)
 		if err != nil {
 			return nil, fmt.Errorf("the checkpoints in %s: %w", path, err)
 		}
@@ -150,7 +147,7 @@ func (cmd *verifyCommand) checkpoints(env *cli.Env, key ed25519.PublicKey) (all 
 	return all, nil
 }
 
-func readCheckpoints(path string, key ed25519.PublicKey) (all []contracts.Checkpoint, err error) {
+func readCheckpoints(path string, keys chain.Keys) (all []contracts.Checkpoint, err error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -163,7 +160,7 @@ func readCheckpoints(path string, key ed25519.PublicKey) (all []contracts.Checkp
 			signed, err = contracts.ParseEnvelope(line)
 		}
 		if err == nil {
-			checkpoint, err = contracts.Open[contracts.Checkpoint](signed, key)
+			checkpoint, err = keys.OpenCheckpoint(signed)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("number %d: %w", len(all)+1, err)
@@ -176,31 +173,31 @@ func readCheckpoints(path string, key ed25519.PublicKey) (all []contracts.Checkp
 	return all, nil
 }
 
-func (cmd *verifyCommand) verify(ctx context.Context, env *cli.Env, key ed25519.PublicKey, checkpoints []contracts.Checkpoint) (journal.Head, error) {
+func (cmd *verifyCommand) verify(ctx context.Context, env *cli.Env, keys chain.Keys, checkpoints []contracts.Checkpoint) (chain.Head, error) {
 	if cmd.File == "" {
 		reader, err := openJournal(env)
 		if err != nil {
-			return journal.Head{}, err
+			return chain.Head{}, err
 		}
 		defer reader.Close()
-		total, err := reader.Length()
+		last, err := reader.Last()
 		if err != nil {
-			return journal.Head{}, err
+			return chain.Head{}, err
 		}
-		return journal.Verify(withProgress(ctx, env.Stderr, reader.Lines(ctx), total, func([]byte) int { return 1 }), key, checkpoints)
+		return chain.Verify(withProgress(ctx, env.Stderr, reader.Lines(ctx), last.Seq, func([]byte) int { return 1 }), keys, checkpoints)
 	}
 	file, total := os.Stdin, int64(0)
 	if cmd.File != "-" {
 		var err error
 		if file, err = os.Open(cmd.File); err != nil {
-			return journal.Head{}, err
+			return chain.Head{}, err
 		}
 		defer file.Close()
 	}
 	if info, err := file.Stat(); err == nil {
 		total = info.Size()
 	}
-	return journal.Verify(withProgress(ctx, env.Stderr, lines(file), total, func(line []byte) int { return len(line) + 1 }), key, checkpoints)
+	return chain.Verify(withProgress(ctx, env.Stderr, lines(file), total, func(line []byte) int { return len(line) + 1 }), keys, checkpoints)
 }
 
 // lines skips what an editor or a shell may add to an export: a byte order
@@ -244,6 +241,28 @@ func withProgress(ctx context.Context, out io.Writer, all iter.Seq2[[]byte, erro
 			}
 		}
 	}
+}
+
+type keyCommand struct{}
+
+func (keyCommand) Run(env *cli.Env) error {
+	registry, err := identity.OpenRegistry(env.State.Registry()).Current()
+	if err == nil {
+		_, err = fmt.Fprintln(env.Stdout, chain.KeysIn(registry))
+	}
+	return err
+}
+
+// JournalHead finds the last record of the journal in a policy's folder, if there is one.
+func JournalHead(dir string) (chain.Head, error) {
+	reader, err := journal.OpenReader(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return chain.Head{}, nil
+	} else if err != nil {
+		return chain.Head{}, err
+	}
+	defer reader.Close()
+	return reader.Last()
 }
 
 type checkpointCommand struct {

@@ -62,6 +62,7 @@ func authenticate[T contracts.Asking](p *policy, signed contracts.Envelope) (mes
 }
 
 func (p *policy) unauthenticated(signed contracts.Envelope, cause error) error {
+	p.metrics.unauthenticated.Inc()
 	if !p.gate.countFailure() {
 		return errSilence
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
@@ -40,7 +41,7 @@ func (p *policy) recover() error {
 		p.unsettled[point] = time.Now().Add(settle.Duration())
 	}
 	// Before the first new record, which would take the number of a lost one.
-	if err := p.checkKeptCheckpoint(); err != nil {
+	if err := errors.Join(p.checkKeptCheckpoint(), p.checkRestored()); err != nil {
 		return err
 	}
 	p.mu.Lock()
@@ -125,7 +126,10 @@ func (p *policy) readRules() (*rules.Set, error) {
 		return nil, err
 	}
 	sameOwner := func(a, b config.Device) bool { return a.Name == b.Name && a.Service == b.Service }
-	if plant.Site != p.env.Plant.Site || !slices.EqualFunc(plant.Devices, p.env.Plant.Devices, sameOwner) {
+	sortedByName := func(devices []config.Device) []config.Device {
+		return slices.SortedFunc(slices.Values(devices), func(a, b config.Device) int { return strings.Compare(a.Name, b.Name) })
+	}
+	if plant.Site != p.env.Plant.Site || !slices.EqualFunc(sortedByName(plant.Devices), sortedByName(p.env.Plant.Now().Devices), sameOwner) {
 		p.log.Warn("the site or its devices have changed too; that takes a restart")
 	}
 	set, err := rules.Load(plant)

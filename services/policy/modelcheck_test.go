@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/chain"
 	"github.com/plantbus/plantbus/internal/testkit"
 	"github.com/plantbus/plantbus/internal/testkit/membus"
 	"github.com/plantbus/plantbus/services/policy/internal/journal"
@@ -159,7 +160,7 @@ func (w *world) readJournal() map[string][]modelRecord {
 	defer reader.Close()
 	credentials, err := w.store.Credentials(contracts.Policy)
 	testkit.Must(w.t, err)
-	if _, err := journal.Verify(reader.Lines(context.Background()), credentials.PolicyKey, nil); err != nil {
+	if _, err := chain.Verify(reader.Lines(context.Background()), chain.Keys{Current: credentials.PolicyKey}, nil); err != nil {
 		w.t.Errorf("the journal does not verify: %v", err)
 	}
 	records := map[string][]modelRecord{}

@@ -73,6 +73,8 @@ type policy struct {
 
 	// results has a channel for each ticket whose result is awaited.
 	results sync.Map
+
+	metrics metrics
 }
 
 // Check validates the policy section against the devices that the built-in drivers describe.
@@ -119,6 +121,7 @@ func run(ctx context.Context, env service.Env, reload <-chan os.Signal, now func
 	p.grace, endGrace = context.WithCancel(context.WithoutCancel(ctx))
 	defer endGrace()
 
+	p.metrics = p.measure(env.Bus.Metrics)
 	p.conn.ServeQueries(ctx, p.answer)
 	p.conn.Subscribe(p.receive, contracts.ChannelRequest, "+")
 	p.conn.Subscribe(p.receiveResult, contracts.ChannelEvent, "+", contracts.EventResult)

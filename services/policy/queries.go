@@ -89,7 +89,7 @@ func (p *policy) describeDevices() (devices []contracts.Device) {
 	defer cancel()
 	var mu sync.Mutex
 	var asked sync.WaitGroup
-	for _, configured := range p.env.Plant.Devices {
+	for _, configured := range p.env.Plant.Now().Devices {
 		asked.Go(func() {
 			if device, err := p.describe(ctx, configured); err == nil {
 				mu.Lock()

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/services/policy/internal/journal"
@@ -23,12 +24,19 @@ func (p *policy) commit(changes ...journal.Change) error {
 		recovered := p.ownRecord("journal", "recovered", journal.Details{Message: "commands were refused without a record: " + p.journalErr.Error()})
 		all = slices.Insert(all, len(p.backlog), recovered)
 	}
+	began := time.Now()
 	err := p.journal.Commit(all...)
+	p.metrics.commits.Observe(time.Since(began).Seconds())
 	if wasFailing := p.journalErr != nil; wasFailing != (err != nil) {
 		p.work.start(func() { p.reportJournal(err) })
 	}
 	if p.journalErr = err; err != nil {
 		return journalProblem(err)
+	}
+	for _, change := range all {
+		for _, r := range change.Records {
+			p.metrics.records.WithLabelValues(r.Outcome).Inc()
+		}
 	}
 	if len(p.backlog) > 0 {
 		p.backlog = nil

@@ -12,6 +12,8 @@ import (
 	"text/template"
 
 	"github.com/plantbus/plantbus/internal/cli"
+	"github.com/plantbus/plantbus/internal/listen"
+	"github.com/plantbus/plantbus/internal/monitor"
 	"github.com/plantbus/plantbus/services/ads/adssim"
 	"github.com/plantbus/plantbus/services/modbus/modbussim"
 )
@@ -90,10 +92,11 @@ func (p *Plant) Close() error { return errors.Join(p.Modbus.Close(), p.ESP32.clo
 
 // Command is `plantbus simulate`.
 type Command struct {
-	ModbusListen string `default:"127.0.0.1:5020" placeholder:"HOST:PORT" help:"Where the Modbus devices listen (127.0.0.1:5020)."`
-	ADSListen    string `name:"ads-listen" default:"127.0.0.1:48898" placeholder:"HOST:PORT" help:"Where the TwinCAT PLC listens (127.0.0.1:48898)."`
-	ESP32Listen  string `name:"esp32-listen" env:"PLANTBUS_ESP32_LISTEN" placeholder:"HOST:PORT" help:"The first of ten ports in a row for the ESP32 modules (free ports)."`
-	Seed         uint64 `placeholder:"N" help:"Picks the measurements. The same seed gives the same plant."`
+	ModbusListen string        `default:"127.0.0.1:5020" placeholder:"HOST:PORT" help:"Where the Modbus devices listen (127.0.0.1:5020)."`
+	ADSListen    string        `name:"ads-listen" default:"127.0.0.1:48898" placeholder:"HOST:PORT" help:"Where the TwinCAT PLC listens (127.0.0.1:48898)."`
+	ESP32Listen  string        `name:"esp32-listen" env:"PLANTBUS_ESP32_LISTEN" placeholder:"HOST:PORT" help:"The first of ten ports in a row for the ESP32 modules (free ports)."`
+	Seed         uint64        `placeholder:"N" help:"Picks the measurements. The same seed gives the same plant."`
+	Monitor      monitor.Flags `embed:""`
 }
 
 // Run prints a plant.yaml for the devices, and serves them until ctx ends.
@@ -108,6 +111,13 @@ func (c *Command) Run(ctx context.Context, env *cli.Env) error {
 	}
 	env.Log.Info("simulating factory_sensor (unit 1) and virtual_plc (unit 2)", "modbus", plant.Modbus.Addr().String())
 	env.Log.Info("simulating Machine1", "ads", plant.ADS.Addr().String())
+	watching, err := c.Monitor.Open(env, listen.Flags{}, "")
+	if err != nil {
+		return err
+	}
+	if watching.Started(); watching != nil {
+		return watching.Serve(ctx)
+	}
 	<-ctx.Done()
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/chain"
 	"github.com/plantbus/plantbus/internal/sqlite"
 )
 
@@ -35,7 +36,7 @@ type Journal struct {
 	site                   string
 	key                    ed25519.PrivateKey
 
-	head   Head
+	head   chain.Head
 	latest int64
 	// unsure is set after a failed commit, which may have reached the disk all the same.
 	unsure bool
@@ -73,7 +74,7 @@ func Open(dir, site string, key ed25519.PrivateKey) (*Journal, error) {
 func (j *Journal) Close() error { return errors.Join(j.Reader.Close(), j.db.Close()) }
 
 // Head is the last record.
-func (j *Journal) Head() Head { return j.head }
+func (j *Journal) Head() chain.Head { return j.head }
 
 func (j *Journal) findHead() error {
 	var line []byte
@@ -158,7 +159,7 @@ func (j *Journal) Commit(changes ...Change) error {
 			}
 			for _, r := range change.Records {
 				var line []byte
-				if line, head, err = head.seal(r, j.site, j.key); err != nil {
+				if line, head, err = seal(head, r, j.site, j.key); err != nil {
 					return err
 				}
 				latest = max(latest, r.Time.UnixMicro())

@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/chain"
 	"github.com/plantbus/plantbus/internal/testkit"
 )
 
@@ -26,18 +27,18 @@ var (
 )
 
 // extend adds records to a chain until it has n.
-func extend(chain [][]byte, n int, key ed25519.PrivateKey, reason string) [][]byte {
-	chain = slices.Clone(chain)
-	var head Head
-	if len(chain) > 0 {
-		head = Head{int64(len(chain)), contracts.Digest(chain[len(chain)-1])}
+func extend(log [][]byte, n int, key ed25519.PrivateKey, reason string) [][]byte {
+	log = slices.Clone(log)
+	var head chain.Head
+	if len(log) > 0 {
+		head = chain.Head{Seq: int64(len(log)), Hash: contracts.Digest(log[len(log)-1])}
 	}
-	for len(chain) < n {
+	for len(log) < n {
 		var line []byte
-		line, head, _ = head.seal(Record{Time: epoch, Actor: "agent", Details: Details{Reason: reason}}, "s", key)
-		chain = append(chain, line)
+		line, head, _ = seal(head, Record{Time: epoch, Actor: "agent", Details: Details{Reason: reason}}, "s", key)
+		log = append(log, line)
 	}
-	return chain
+	return log
 }
 
 func each(lines [][]byte) iter.Seq2[[]byte, error] {
@@ -51,8 +52,8 @@ func each(lines [][]byte) iter.Seq2[[]byte, error] {
 }
 
 func firstBad(lines [][]byte, checkpoints ...contracts.Checkpoint) int {
-	_, err := Verify(each(lines), publicKey, checkpoints)
-	if tampering, ok := errors.AsType[*Tampering](err); ok {
+	_, err := chain.Verify(each(lines), chain.Keys{Current: publicKey}, checkpoints)
+	if tampering, ok := errors.AsType[*chain.Tampering](err); ok {
 		return int(tampering.Seq)
 	}
 	return 0
@@ -61,44 +62,44 @@ func firstBad(lines [][]byte, checkpoints ...contracts.Checkpoint) int {
 func TestG10EveryKindOfTamperingIsFoundAtItsFirstRecord(t *testing.T) {
 	// Large records, so that the chain spans several windows.
 	const n = 24
-	chain := extend(nil, n, policyKey, strings.Repeat("x", windowBytes/7))
-	checkpoint := contracts.Checkpoint{Seq: n, Hash: contracts.Digest(chain[n-1])}
-	if bad := firstBad(chain, checkpoint); bad != 0 {
+	log := extend(nil, n, policyKey, strings.Repeat("x", (1<<20)/7))
+	checkpoint := contracts.Checkpoint{Seq: n, Hash: contracts.Digest(log[n-1])}
+	if bad := firstBad(log, checkpoint); bad != 0 {
 		t.Fatalf("record %d of an untouched chain is bad", bad)
 	}
 	other := extend(nil, n, policyKey, "another log")
 	for _, i := range []int{0, 1, 6, 7, 8, 14, n - 2} {
-		with := func(lines ...[]byte) [][]byte { return slices.Concat(chain[:i], lines, chain[i+1:]) }
+		with := func(lines ...[]byte) [][]byte { return slices.Concat(log[:i], lines, log[i+1:]) }
 		for kind, lines := range map[string][][]byte{
-			"edited":                     with(bytes.Replace(chain[i], []byte("agent"), []byte("agenT"), 1)),
-			"reformatted":                with(bytes.Replace(chain[i], []byte(":"), []byte(": "), 1)),
-			"removed":                    with(),
-			"preceded by a forgery":      with(extend(chain[:i], i+1, forgerKey, "")[i], chain[i]),
-			"swapped with the next":      slices.Concat(chain[:i], [][]byte{chain[i+1], chain[i]}, chain[i+2:]),
-			"cut off":                    chain[:i],
-			"cut in the middle":          append(slices.Clone(chain[:i]), chain[i][:200]),
-			"rewritten with a new chain": extend(chain[:i], n, forgerKey, "forged"),
+			"edited":                   with(bytes.Replace(log[i], []byte("agent"), []byte("agenT"), 1)),
+			"reformatted":              with(bytes.Replace(log[i], []byte(":"), []byte(": "), 1)),
+			"removed":                  with(),
+			"preceded by a forgery":    with(extend(log[:i], i+1, forgerKey, "")[i], log[i]),
+			"swapped with the next":    slices.Concat(log[:i], [][]byte{log[i+1], log[i]}, log[i+2:]),
+			"cut off":                  log[:i],
+			"cut in the middle":        append(slices.Clone(log[:i]), log[i][:200]),
+			"rewritten with a new log": extend(log[:i], n, forgerKey, "forged"),
 		} {
 			if bad := firstBad(lines, checkpoint); bad != i+1 {
 				t.Errorf("record %d was %s, and the report names %d", i+1, kind, bad)
 			}
 		}
-		if bad := firstBad(with(chain[i], chain[i]), checkpoint); bad != i+2 {
+		if bad := firstBad(with(log[i], log[i]), checkpoint); bad != i+2 {
 			t.Errorf("record %d was repeated, and the report names %d", i+1, bad)
 		}
 		if bad := firstBad(with(other[i]), checkpoint); bad != max(i+1, 2) {
 			t.Errorf("record %d came from another log, and the report names %d", i+1, bad)
 		}
 	}
-	if bad := firstBad(extend(chain[:5], n+3, policyKey, "with the stolen key"), checkpoint); bad != n {
+	if bad := firstBad(extend(log[:5], n+3, policyKey, "with the stolen key"), checkpoint); bad != n {
 		t.Errorf("a log rewritten with the policy's own key is reported at %d", bad)
 	}
 }
 
 func TestG10AnyChangedByteIsFoundInItsRecord(t *testing.T) {
-	chain := extend(nil, 4, policyKey, "routine")
+	log := extend(nil, 4, policyKey, "routine")
 	testkit.Property(t, func(t *rapid.T) {
-		lines, i := slices.Clone(chain), rapid.IntRange(0, len(chain)-1).Draw(t, "record")
+		lines, i := slices.Clone(log), rapid.IntRange(0, len(log)-1).Draw(t, "record")
 		lines[i] = slices.Clone(lines[i])
 		lines[i][rapid.IntRange(0, len(lines[i])-1).Draw(t, "byte")] ^= rapid.ByteMin(1).Draw(t, "bits")
 		if bad := firstBad(lines); bad != i+1 {
@@ -123,7 +124,7 @@ func TestAChangeIsWholeOrAbsentAndTheChainOutlivesARestart(t *testing.T) {
 	reader, err := OpenReader(dir)
 	testkit.Must(t, err)
 	defer reader.Close()
-	if head, err := Verify(reader.Lines(t.Context()), publicKey, nil); err != nil || head.Seq != 2 {
+	if head, err := chain.Verify(reader.Lines(t.Context()), chain.Keys{Current: publicKey}, nil); err != nil || head.Seq != 2 {
 		t.Errorf("%d records: %v", head.Seq, err)
 	}
 }
@@ -178,7 +179,7 @@ func BenchmarkVerify(b *testing.B) {
 				}
 			}
 			for b.Loop() {
-				_, err := Verify(sampled, publicKey, nil)
+				_, err := chain.Verify(sampled, chain.Keys{Current: publicKey}, nil)
 				testkit.Must(b, err)
 			}
 			b.ReportMetric(float64(peak)/(1<<20), "live-MiB")

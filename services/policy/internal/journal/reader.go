@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/chain"
 	"github.com/plantbus/plantbus/internal/sqlite"
 )
 
@@ -36,10 +37,15 @@ func OpenReader(dir string) (*Reader, error) {
 // Close closes the reader.
 func (r *Reader) Close() error { return r.db.Close() }
 
-// Length is the number of the last record.
-func (r *Reader) Length() (n int64, err error) {
-	err = r.db.QueryRow("SELECT coalesce(max(seq), 0) FROM records").Scan(&n)
-	return n, err
+// Last is the last record, or zero.
+func (r *Reader) Last() (head chain.Head, err error) {
+	var line []byte
+	err = r.db.QueryRow("SELECT seq, line FROM records ORDER BY seq DESC LIMIT 1").Scan(&head.Seq, &line)
+	if errors.Is(err, sql.ErrNoRows) {
+		return head, nil
+	}
+	head.Hash = contracts.Digest(line)
+	return head, err
 }
 
 // Holds reports whether the checkpoint's record is in the journal.

@@ -1,29 +1,15 @@
 // Package journal is the policy's audit log, and the state that must change
 // together with it.
-//
-// A record is one line of JSON. It holds the digest of the whole line before
-// it, and ends with the policy's signature over everything ahead of that.
 package journal
 
 import (
 	"crypto/ed25519"
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
-)
-
-const (
-	recordType = "application/vnd.plantbus.record.v1+json"
-
-	prevKey = `,"prev":"`
-	sigKey  = `,"sig":"`
-	// The lengths of the two last fields, which are fixed.
-	prevLength = len(prevKey) + 64 + len(`"`)
-	sigLength  = len(sigKey) + 88 + len(`"}`)
+	"github.com/plantbus/plantbus/internal/chain"
 )
 
 // Record is something that happened.
@@ -81,21 +67,8 @@ type Evidence struct {
 	Sources []string `json:"sources,omitzero"`
 }
 
-// Head is the end of a chain. The zero Head is that of an empty one.
-type Head struct {
-	Seq  int64
-	Hash string
-}
-
-func (h Head) hash() string {
-	if h.Seq == 0 {
-		return strings.Repeat("0", 64)
-	}
-	return h.Hash
-}
-
 // seal returns the line of the record that follows h, and the new head.
-func (h Head) seal(r Record, site string, key ed25519.PrivateKey) ([]byte, Head, error) {
+func seal(h chain.Head, r Record, site string, key ed25519.PrivateKey) ([]byte, chain.Head, error) {
 	body, err := json.Marshal(struct {
 		Seq     int64       `json:"seq"`
 		TS      json.Number `json:"ts"`
@@ -105,24 +78,13 @@ func (h Head) seal(r Record, site string, key ed25519.PrivateKey) ([]byte, Head,
 		Target  string      `json:"target"`
 		Outcome string      `json:"outcome"`
 		Details Details     `json:"details"`
-		Prev    string      `json:"prev"`
 	}{
 		h.Seq + 1, json.Number(fmt.Sprintf("%d.%06d", r.Time.Unix(), r.Time.Nanosecond()/1000)),
-		site, r.Actor, r.Action, r.Target, r.Outcome, r.Details, h.hash(),
+		site, r.Actor, r.Action, r.Target, r.Outcome, r.Details,
 	})
 	if err != nil {
 		return nil, h, err
 	}
-	body = body[:len(body)-len("}")]
-	sig := ed25519.Sign(key, contracts.SigningBytes(recordType, body))
-	line := append(base64.StdEncoding.AppendEncode(append(body, sigKey...), sig), `"}`...)
-	return line, Head{h.Seq + 1, contracts.Digest(line)}, nil
-}
-
-func isSigned(line []byte, key ed25519.PublicKey) bool {
-	body, tail := line[:len(line)-sigLength], string(line[len(line)-sigLength:])
-	encoded, hasKey := strings.CutPrefix(tail, sigKey)
-	encoded, hasEnd := strings.CutSuffix(encoded, `"}`)
-	sig, err := base64.StdEncoding.Strict().DecodeString(encoded)
-	return hasKey && hasEnd && err == nil && ed25519.Verify(key, contracts.SigningBytes(recordType, body), sig)
+	line, next := h.Seal(body, key)
+	return line, next, nil
 }

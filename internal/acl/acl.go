@@ -1,4 +1,5 @@
-package broker
+// Package acl says what each login may do on the bus, for any broker.
+package acl
 
 import (
 	"slices"
@@ -7,19 +8,19 @@ import (
 	"github.com/plantbus/plantbus/contracts"
 )
 
-// acl lists, as topic filters, all that one login may do.
-type acl struct {
+// List lists, as topic filters, all that one login may do.
+type List struct {
 	read []string
 	// send is for messages that must never be kept, and retain for those that may be.
 	send, retain []string
 }
 
-// aclFor derives a principal's ACL from its kind.
-func aclFor(site, name string, kind contracts.Kind) acl {
+// For derives a principal's ACL from its kind.
+func For(site, name string, kind contracts.Kind) List {
 	topic := func(channel contracts.Channel, names ...string) string {
 		return contracts.Topic(site, channel, names...)
 	}
-	a := acl{
+	a := List{
 		read: []string{
 			topic(contracts.ChannelReply, name),
 			topic(contracts.ChannelReadings, "+", "+", "+"),
@@ -53,11 +54,12 @@ func aclFor(site, name string, kind contracts.Kind) acl {
 	return a
 }
 
-// mayRead takes a topic or a filter. A filter passes if it could match
+// MayRead takes a topic or a filter. A filter passes if it could match
 // anything readable, since each delivery is checked again.
-func (a acl) mayRead(topic string) bool { return anyOverlap(a.read, topic) }
+func (a List) MayRead(topic string) bool { return anyOverlap(a.read, topic) }
 
-func (a acl) mayPublish(topic string, retain bool) bool {
+// MayPublish takes a topic.
+func (a List) MayPublish(topic string, retain bool) bool {
 	if !anyOverlap(a.retain, topic) && (retain || !anyOverlap(a.send, topic)) {
 		return false
 	}
@@ -70,12 +72,12 @@ func (a acl) mayPublish(topic string, retain bool) bool {
 }
 
 func anyOverlap(filters []string, topic string) bool {
-	return slices.ContainsFunc(filters, func(filter string) bool { return overlap(filter, topic) })
+	return slices.ContainsFunc(filters, func(filter string) bool { return Overlap(filter, topic) })
 }
 
-// overlap reports whether some topic matches both filters. A topic is a filter
+// Overlap reports whether some topic matches both filters. A topic is a filter
 // that matches only itself.
-func overlap(a, b string) bool {
+func Overlap(a, b string) bool {
 	for {
 		levelA, restA, moreA := strings.Cut(a, "/")
 		levelB, restB, moreB := strings.Cut(b, "/")

@@ -1,11 +1,11 @@
-package journal
+package chain
 
 import (
 	"bytes"
 	"cmp"
-	"crypto/ed25519"
 	"fmt"
 	"iter"
+	"slices"
 	"sort"
 	"strconv"
 
@@ -24,48 +24,71 @@ type Tampering struct {
 
 func (t *Tampering) Error() string { return fmt.Sprintf("record %d %s", t.Seq, t.Cause) }
 
-// Verify checks lines as a whole journal signed by key, in constant memory, and
-// returns its head. A journal that was cut short shows only against a
-// checkpoint from beyond the cut. The checkpoints must have been verified.
-func Verify(lines iter.Seq2[[]byte, error], key ed25519.PublicKey, checkpoints []contracts.Checkpoint) (Head, error) {
-	v := verifier{key: key}
+// Verify checks lines as a whole journal, in constant memory, and returns its
+// head. A journal that was cut short shows only against a checkpoint from
+// beyond the cut. The checkpoints must have been verified.
+func Verify(lines iter.Seq2[[]byte, error], keys Keys, checkpoints []contracts.Checkpoint) (Head, error) {
+	head, err := Extend(Head{}, lines, keys, checkpoints)
+	if err != nil {
+		return Head{}, err
+	}
+	for _, c := range keys.pins(checkpoints) {
+		if c.Seq > head.Seq {
+			return Head{}, &Tampering{head.Seq + 1, fmt.Sprintf("is missing: the log was cut off, since a checkpoint covers %d records", c.Seq)}
+		}
+	}
+	if head.Seq == 0 {
+		return Head{}, &Tampering{1, "is missing: the log is empty, and a policy records its start"}
+	}
+	return head, nil
+}
+
+// Extend checks that lines follow from a head that was verified earlier, and returns the new one.
+func Extend(from Head, lines iter.Seq2[[]byte, error], keys Keys, checkpoints []contracts.Checkpoint) (Head, error) {
+	v := verifier{keys: keys, head: from, pinned: map[int64][]string{}}
+	for _, c := range keys.pins(checkpoints) {
+		v.pinned[c.Seq] = append(v.pinned[c.Seq], c.Hash)
+	}
 	for line, err := range lines {
 		if err != nil {
-			return Head{}, err
+			return from, err
 		}
-		if broken := v.add(line, checkpoints); broken != nil {
+		if broken := v.add(line); broken != nil {
 			// An edited record shows first as a break after it.
-			return Head{}, cmp.Or(v.checkWindow(), broken)
+			return from, cmp.Or(v.checkWindow(), broken)
 		}
 		if len(v.window) >= windowBytes {
 			if forged := v.checkWindow(); forged != nil {
-				return Head{}, forged
+				return from, forged
 			}
 		}
 	}
 	if forged := v.checkWindow(); forged != nil {
-		return Head{}, forged
-	}
-	for _, c := range checkpoints {
-		if c.Seq > v.head.Seq {
-			return Head{}, &Tampering{v.head.Seq + 1, fmt.Sprintf("is missing: the log was cut off, since a checkpoint covers %d records", c.Seq)}
-		}
-	}
-	if v.head.Seq == 0 {
-		return Head{}, &Tampering{1, "is missing: the log is empty, and a policy records its start"}
+		return from, forged
 	}
 	return v.head, nil
 }
 
+// pins adds where each key was replaced, so that one that has leaked since can rewrite nothing.
+func (k Keys) pins(checkpoints []contracts.Checkpoint) []contracts.Checkpoint {
+	checkpoints = slices.Clip(checkpoints)
+	for _, former := range k.Former {
+		checkpoints = append(checkpoints, contracts.Checkpoint{Seq: former.LastSeq, Hash: former.LastHash})
+	}
+	return checkpoints
+}
+
 type verifier struct {
-	key  ed25519.PublicKey
-	head Head
+	keys Keys
+	// pinned holds the hashes that checkpoints give a record.
+	pinned map[int64][]string
+	head   Head
 	// window holds the lines since the last verified signature; ends, where each ends.
 	window []byte
 	ends   []int
 }
 
-func (v *verifier) add(line []byte, checkpoints []contracts.Checkpoint) *Tampering {
+func (v *verifier) add(line []byte) *Tampering {
 	want := v.head.Seq + 1
 	number, hasSeq := bytes.CutPrefix(line, []byte(`{"seq":`))
 	number, _, _ = bytes.Cut(number, []byte(","))
@@ -85,8 +108,8 @@ func (v *verifier) add(line []byte, checkpoints []contracts.Checkpoint) *Tamperi
 		return &Tampering{want, "does not follow from the record before it: it was edited, or comes from another log"}
 	}
 	v.head = Head{seq, contracts.Digest(line)}
-	for _, c := range checkpoints {
-		if c.Seq == seq && c.Hash != v.head.Hash {
+	for _, hash := range v.pinned[seq] {
+		if hash != v.head.Hash {
 			return &Tampering{seq, "is not the one in the checkpoint: the log was replaced from here or earlier, by a restored backup or with the policy's key"}
 		}
 	}
@@ -94,14 +117,14 @@ func (v *verifier) add(line []byte, checkpoints []contracts.Checkpoint) *Tamperi
 }
 
 func (v *verifier) checkWindow() *Tampering {
+	n := len(v.ends)
 	forged := func(i int) bool {
 		start := 0
 		if i > 0 {
 			start = v.ends[i-1]
 		}
-		return !isSigned(v.window[start:v.ends[i]], v.key)
+		return !isSigned(v.window[start:v.ends[i]], v.keys.of(v.head.Seq-int64(n-1-i)))
 	}
-	n := len(v.ends)
 	if n > 0 && forged(n-1) {
 		return &Tampering{v.head.Seq - int64(n-1-sort.Search(n, forged)), "does not match its signature: it was edited, or another policy's key signed it"}
 	}

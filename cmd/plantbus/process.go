@@ -1,0 +1,110 @@
+package main
+
+import (
+	"context"
+	"os"
+
+	"github.com/plantbus/plantbus/broker"
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/cli"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/identity"
+	"github.com/plantbus/plantbus/internal/listen"
+	"github.com/plantbus/plantbus/internal/monitor"
+	"github.com/plantbus/plantbus/internal/plantcmd"
+	"github.com/plantbus/plantbus/internal/service"
+	"github.com/plantbus/plantbus/services/mcp"
+)
+
+// serveFlags are shared by demo, up and run.
+type serveFlags struct {
+	AllowWrites bool          `help:"Let permitted commands reach the devices. Both the policy and the driver need it."`
+	Listen      string        `placeholder:"HOST:PORT" help:"Where MCP is served, at /mcp (127.0.0.1:8765). Port 0 picks a free one."`
+	BusListen   string        `placeholder:"HOST:PORT" help:"Where the broker listens (127.0.0.1:1883). Port 0 picks a free one."`
+	Toolsets    []string      `placeholder:"NAME" help:"Offer only these MCP toolsets."`
+	Anonymous   bool          `help:"Let an MCP caller without a token read and dry-run."`
+	Monitor     monitor.Flags `embed:""`
+	Security    listen.Flags  `embed:""`
+	cli.Output
+}
+
+// process is what the services of one process share.
+type process struct {
+	serveFlags
+	env     *cli.Env
+	plant   *config.Plant
+	group   *plantcmd.Group
+	monitor *monitor.Monitor
+	reload  <-chan os.Signal
+	mcp     mcp.Options
+	// running gathers the addresses to print.
+	running plantcmd.Running
+}
+
+// supervise calls start, and runs what that has started until ctx ends or any
+// of it fails. With --tls, the monitor has the certificate of owner.
+func (f serveFlags) supervise(ctx context.Context, env *cli.Env, plant *config.Plant, owner string, start func(context.Context, *process) error) error {
+	return plantcmd.Supervise(ctx, func(ctx context.Context, group *plantcmd.Group) (err error) {
+		p := &process{
+			serveFlags: f, env: env, plant: plant, group: group, reload: plantcmd.FollowReloads(ctx, env, plant),
+			mcp: mcp.Options{Anonymous: f.Anonymous, Toolsets: f.Toolsets}, running: plantcmd.Running{Site: plant.Site},
+		}
+		if p.monitor, err = f.Monitor.Open(env, f.Security, owner); err != nil {
+			return err
+		}
+		if p.monitor != nil {
+			p.running.Metrics = p.monitor.URL + "/metrics"
+			group.Go("monitor", p.monitor.Serve)
+		}
+		defer p.monitor.Started()
+		return start(ctx, p)
+	})
+}
+
+func (p *process) open(kind listen.Kind, address, owner string) (*listen.Port, error) {
+	port, err := p.Security.Open(p.env, kind, address, owner)
+	if err == nil {
+		p.monitor.WatchCertificate(owner, port)
+	}
+	return port, err
+}
+
+func (p *process) openMCP() error {
+	port, err := p.open(listen.MCP, p.Listen, identity.Facade)
+	if err == nil {
+		p.mcp.Listener, p.running.MCP = port, port.URL+"/mcp"
+	}
+	return err
+}
+
+func (p *process) startBroker() error {
+	port, err := p.open(listen.Bus, p.BusListen, plantcmd.Broker)
+	if err != nil {
+		return err
+	}
+	b, err := broker.Listen(broker.Options{
+		Listener: port, Site: p.plant.Site, RegistryFile: p.env.State.Registry(),
+		Logger: p.env.Log.With("service", plantcmd.Broker), Metrics: p.monitor.For(plantcmd.Broker),
+	})
+	if err == nil {
+		p.env.Bus = port.URL
+		p.group.Go(plantcmd.Broker, b.Serve)
+	}
+	return err
+}
+
+// advertise tells other commands, and the user, where the plant is.
+func (p *process) advertise() error {
+	p.running.Bus, p.running.State = p.env.Bus, p.env.State
+	return plantcmd.Advertise(p.env)
+}
+
+// start runs a service under an identity.
+func (p *process) start(b builtin, credentials contracts.Credentials) (err error) {
+	env := service.Env{Plant: p.plant, StateDir: p.env.State.Service(credentials.Name), AllowWrites: p.AllowWrites}
+	if env.Bus, err = p.env.FollowBus(credentials); err == nil {
+		env.Bus.Metrics = p.monitor.For(credentials.Name)
+		p.group.Go(credentials.Name, func(ctx context.Context) error { return b.run(ctx, env, p) })
+	}
+	return err
+}

@@ -1,0 +1,202 @@
+# The demo plant, as the compose stack's simulator serves it.
+site: demo
+name: Demo plant
+
+modbus:
+  devices:
+    factory_sensor:
+      description: A simulated hall sensor with a motor, a pump and a valve
+      host: simulator
+      port: 5020
+      slave_id: 1
+      registers:
+        temperature: {address: 0, function_code: 3, data_type: float32, unit: "°C", description: Hall air temperature}
+        humidity: {address: 2, function_code: 3, data_type: float32, unit: "%RH", description: Hall air humidity}
+        motor_speed: {address: 4, function_code: 3, data_type: uint16, unit: RPM, access: read_write, description: Motor speed setpoint}
+        pressure: {address: 0, function_code: 4, data_type: uint16, unit: kPa, description: Line pressure}
+        pump_on: {address: 0, function_code: 1, data_type: bool, access: read_write, description: Runs the pump}
+        valve_open: {address: 1, function_code: 1, data_type: bool, access: read_write, description: Opens the pump's valve}
+    virtual_plc:
+      description: A simulated PLC to explore with the raw tools, at addresses 0 to 99
+      host: simulator
+      port: 5020
+      slave_id: 2
+      registers:
+        holding_0: {address: 0, function_code: 3, description: The first holding register}
+        input_0: {address: 0, function_code: 4, description: The first input register}
+        coil_0: {address: 0, function_code: 1, description: The first coil}
+        discrete_input_0: {address: 0, function_code: 2, description: The first discrete input}
+
+ads:
+  devices:
+    Machine1:
+      description: A simulated TwinCAT 3 PLC that runs a biscuit line
+      host: simulator
+      port: 48898
+      ams_net_id: 127.0.0.1.1.1
+      ads_port: 851
+      read_only: false
+      memory: [Globals.bRun, Globals.nCounter]
+
+esp32:
+  devices:
+    silo1_module:
+      description: The probes and the fan of silo 1, simulated
+      firmware: siloscan
+      host: "simulator:8081"
+      device_id: silo1
+      cables: [0, 8]
+      probes_per_cable: 4
+    silo2_module:
+      description: The probes and the fan of silo 2, simulated
+      firmware: siloscan
+      host: "simulator:8082"
+      device_id: silo2
+      cables: [0, 8]
+      probes_per_cable: 4
+    silo3_module:
+      description: The probes and the fan of silo 3, simulated
+      firmware: siloscan
+      host: "simulator:8083"
+      device_id: silo3
+      cables: [0, 8]
+      probes_per_cable: 4
+    silo4_module:
+      description: The probes and the fan of silo 4, simulated
+      firmware: siloscan
+      host: "simulator:8084"
+      device_id: silo4
+      cables: [0, 8]
+      probes_per_cable: 4
+    silo5_module:
+      description: The probes and the fan of silo 5, simulated
+      firmware: siloscan
+      host: "simulator:8085"
+      device_id: silo5
+      cables: [0, 8]
+      probes_per_cable: 4
+    silo6_module:
+      description: The probes and the fan of silo 6, simulated
+      firmware: siloscan
+      host: "simulator:8086"
+      device_id: silo6
+      cables: [0, 8]
+      probes_per_cable: 4
+    silo7_module:
+      description: The probes and the fan of silo 7, simulated
+      firmware: siloscan
+      host: "simulator:8087"
+      device_id: silo7
+      cables: [0, 8]
+      probes_per_cable: 4
+    conveyor_module:
+      description: The intake conveyor, simulated
+      firmware: esphome
+      host: "simulator:8088"
+      device_id: conveyor
+      points:
+        relay: {switch: Relay, access: read_write, feedback: running, description: Runs the conveyor}
+        running: {input: Running, description: The contactor has closed}
+        current: {sensor: Current, unit: A, description: Motor current}
+    elevator_module:
+      description: The bucket elevator, simulated
+      firmware: tasmota
+      host: "simulator:8089"
+      device_id: elevator
+      points:
+        relay: {switch: 1, access: read_write, feedback: running, description: Runs the elevator}
+        running: {input: 1, description: The contactor has closed}
+        bearing: {temperature: 00000000A001, description: Head bearing temperature}
+    weather_module:
+      description: A rain sensor and a thermometer in the yard, simulated
+      firmware: shelly
+      host: "simulator:8090"
+      device_id: weather
+      points:
+        rain: {input: 1, description: It is raining}
+        air: {temperature: 100, description: Outside air temperature}
+
+assets:
+  rain: weather_module/rain
+  silos:
+    silo-1: {capacity_t: 1200, probes: ["silo1_module/cable*"], warn_above_c: 28, critical_above_c: 30}
+    silo-2: {capacity_t: 1200, probes: ["silo2_module/cable*"], warn_above_c: 28, critical_above_c: 30}
+    silo-3: {capacity_t: 1200, probes: ["silo3_module/cable*"], warn_above_c: 28, critical_above_c: 30}
+    silo-4: {capacity_t: 1200, probes: ["silo4_module/cable*"], warn_above_c: 28, critical_above_c: 30}
+    silo-5: {capacity_t: 1200, probes: ["silo5_module/cable*"], warn_above_c: 28, critical_above_c: 30}
+    silo-6: {capacity_t: 1200, probes: ["silo6_module/cable*"], warn_above_c: 28, critical_above_c: 30}
+    silo-7: {capacity_t: 1200, probes: ["silo7_module/cable*"], warn_above_c: 28, critical_above_c: 30}
+  motors:
+    fan-1-1: {kind: fan, silo: silo-1, command: silo1_module/relay, fault: silo1_module/relay_fault}
+    fan-2-1: {kind: fan, silo: silo-2, command: silo2_module/relay, fault: silo2_module/relay_fault}
+    fan-3-1: {kind: fan, silo: silo-3, command: silo3_module/relay, fault: silo3_module/relay_fault}
+    fan-4-1: {kind: fan, silo: silo-4, command: silo4_module/relay, fault: silo4_module/relay_fault}
+    fan-5-1: {kind: fan, silo: silo-5, command: silo5_module/relay, fault: silo5_module/relay_fault}
+    fan-6-1: {kind: fan, silo: silo-6, command: silo6_module/relay, fault: silo6_module/relay_fault}
+    fan-7-1: {kind: fan, silo: silo-7, command: silo7_module/relay, fault: silo7_module/relay_fault}
+    conveyor-1: {kind: conveyor, command: conveyor_module/relay, description: The intake conveyor}
+    elevator-1: {kind: elevator, command: elevator_module/relay, description: The bucket elevator}
+
+alarms:
+  rules:
+    - name: hall-hot
+      when: 'point("factory_sensor/temperature") > 35'
+      clear: 'point("factory_sensor/temperature") < 33'
+      delay: 10s
+      message: The hall is hot.
+    - name: elevator-bearing
+      when: 'point("elevator_module/bearing") > 80'
+      clear: 'point("elevator_module/bearing") < 70'
+      severity: critical
+      target: elevator_module
+      message: The elevator's head bearing is overheating.
+
+scheduler:
+  demo_orders: true
+  resources:
+    - {id: 1, name: CNC Mill 1, kind: machine, hours_per_day: 8}
+    - {id: 2, name: CNC Mill 2, kind: machine, hours_per_day: 8}
+    - {id: 3, name: Lathe 1, kind: machine, hours_per_day: 8}
+    - {id: 4, name: Maintenance crew, kind: crew, hours_per_day: 8}
+
+policy:
+  rules:
+    - name: motor-speed
+      match: factory_sensor/motor_speed
+      roles: [operator]
+      min: 0
+      max: 3000
+      max_step: 1500
+    - name: pump
+      match: factory_sensor/pump_on
+      roles: [operator]
+      safe_value: false
+      approval: person
+      interlocks:
+        - {require: 'point("factory_sensor/valve_open")', max_age: 2s, message: Open the valve first.}
+      warnings:
+        - {when: 'point("factory_sensor/temperature") > 30', message: The hall is warm.}
+    - name: valve
+      match: factory_sensor/valve_open
+      roles: [operator]
+    - name: buttons
+      match: "Machine1/*Button"
+      roles: [operator]
+      safe_value: false
+      max_for: 2s
+    - name: fans
+      match: silo*_module/relay
+      roles: [operator]
+      safe_value: false
+      max_for: 12h
+    - name: conveying
+      match: [conveyor_module/relay, elevator_module/relay]
+      roles: [operator]
+      safe_value: false
+    - name: spare-registers
+      match: virtual_plc/write_registers
+      roles: [engineer]
+      raw: {function_code: 3, from: 10, to: 99}
+    - name: planning
+      match: scheduler/*
+      roles: [planner]
