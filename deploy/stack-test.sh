@@ -11,7 +11,7 @@ compose() { docker compose --env-file /dev/null --progress quiet "$@"; }
 cli() { compose run --rm -T cli "$@"; }
 step() { printf '%s (at %d s)\n' "$1" "$SECONDS"; }
 finish() {
-	[ "$?" = 0 ] || { compose ps -a; compose logs --tail 15; }
+	[ "$?" = 0 ] || { compose ps -a; compose logs --tail 5; }
 	compose --profile '*' down --volumes --timeout 1
 	rm -rf "$scratch"
 }
@@ -67,7 +67,7 @@ inspect | expect '[.[].HostConfig.PortBindings[]?[].HostIp] | length > 1 and all
 # Apart from the registry, which is read-only, a container has one volume: its own.
 inspect | expect 'all(.Config.Labels["com.docker.compose.service"] as $own | all(.Mounts[]; .Destination == "/state/services/\($own)" or (.RW | not) and (.Destination | IN("/config", "/state/registry"))))'
 module=$(docker inspect "$(compose ps --quiet simulator)" | jq -r '.[0].NetworkSettings.Networks[].IPAddress'):8081
-reaches_module() { compose exec -T "$1" /plantbus health "http://$module/" 2>&1 | grep -vqE 'dial tcp|deadline exceeded'; }
+reaches_module() { [[ $(compose exec -T "$1" /plantbus health "http://$module/no-such-page" 2>&1) == *" answers "* ]]; }
 reaches_module esp32
 if reaches_module mcp; then echo "the facade reaches a device" >&2 && exit 1; fi
 compose exec -T policy /plantbus health http://modbus:9464/metrics | grep 'plantbus_device_online{device="factory_sensor",service="modbus"} 1' >/dev/null

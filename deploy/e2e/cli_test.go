@@ -82,7 +82,7 @@ func TestPrincipalsChangeWhileThePlantRuns(t *testing.T) {
 	t.Parallel()
 	p := newPlant(t)
 	p.up("--allow-writes")
-	p.cli("person", "add", "bob", "--role", "operator").succeeds()
+	p.principals("person", "add", "bob", "--role", "operator")
 	p.write("speed", "100", "--as", "bob").outcome(contracts.StatusApplied)
 	p.cli("agent", "add", "Bob").fails("bob exists already")
 	p.cli("agent", "add", "../bob").fails("not a valid name")
@@ -90,7 +90,7 @@ func TestPrincipalsChangeWhileThePlantRuns(t *testing.T) {
 	p.cli("revoke", "policy").fails("cannot be revoked")
 
 	kept := readFile(t, p.store.Dir.Credentials("bob"))
-	p.cli("revoke", "bob").succeeds()
+	p.principals("revoke", "bob")
 	p.write("speed", "200", "--as", "bob").fails("no credentials")
 	testkit.Must(t, os.WriteFile(p.store.Dir.Credentials("bob"), []byte(kept), 0o600))
 	p.write("speed", "200", "--as", "bob").fails("revoked")

@@ -136,7 +136,8 @@ func TestDevicesCanBeDividedAmongInstancesOfADriver(t *testing.T) {
 	p.edit(fmt.Sprintf(gauge, p.devices.Addr().Port), fmt.Sprintf(gauge+"\n      service: tank-farm", newPlant(t).devices.Addr().Port))
 	credentials := filepath.Join(t.TempDir(), "tank-farm.json")
 	testkit.Must(t, os.WriteFile(credentials, []byte(p.cli("service", "add", "tank-farm").succeeds()), 0o600))
-	url := p.serve("broker").banner().Bus
+	p.serve("broker")
+	url := p.busURL()
 	p.cli("run", "modbus", "--name", "tank-farm", "--credentials", credentials, "--bus", url)
 	p.awaitPresence("tank-farm", true)
 	testkit.Contains(t, p.cli("read", "gauge", "level").succeeds(), " 50 ")
@@ -152,7 +153,7 @@ func TestOversizedAndMalformedMessagesStopNoService(t *testing.T) {
 	t.Parallel()
 	p := startPlant(t)
 	url := p.serve("mcp").banner().MCP
-	p.cli("service", "add", "faulty").succeeds()
+	p.principals("service", "add", "faulty")
 	watch := p.cli("watch")
 	watch.await(&watch.stdout, "speed=0")
 

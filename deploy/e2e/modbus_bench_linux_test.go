@@ -37,7 +37,7 @@ func BenchmarkModbusPolling(b *testing.B) {
 	addresses := p.useChangingDevices(&read)
 	var broker string
 	if peer != "" {
-		broker = p.useMosquitto()
+		broker = p.anyoneMayConnect()
 	} else {
 		p.serve("broker")
 	}

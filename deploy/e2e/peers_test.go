@@ -17,19 +17,22 @@ import (
 	"github.com/plantbus/plantbus/internal/testkit"
 )
 
-// bearerToken adds an agent's token to each request.
-type bearerToken string
+// authorized adds an agent's token to each request.
+type authorized struct {
+	token string
+	next  http.RoundTripper
+}
 
-func (token bearerToken) RoundTrip(r *http.Request) (*http.Response, error) {
+func (a authorized) RoundTrip(r *http.Request) (*http.Response, error) {
 	r = r.Clone(r.Context())
-	r.Header.Set("Authorization", "Bearer "+string(token))
-	return http.DefaultTransport.RoundTrip(r)
+	r.Header.Set("Authorization", "Bearer "+a.token)
+	return a.next.RoundTrip(r)
 }
 
 // agentSession is an MCP client on streamable HTTP. An empty protocol is the latest.
 func agentSession(t testing.TB, url, token, protocol string) *gosdk.ClientSession {
 	t.Helper()
-	return openSession(t, &gosdk.StreamableClientTransport{Endpoint: url, HTTPClient: &http.Client{Transport: bearerToken(token)}}, protocol)
+	return openSession(t, &gosdk.StreamableClientTransport{Endpoint: url, HTTPClient: &http.Client{Transport: authorized{token, http.DefaultTransport}}}, protocol)
 }
 
 func openSession(t testing.TB, transport gosdk.Transport, protocol string) *gosdk.ClientSession {
@@ -129,13 +132,4 @@ func TestMosquittoSubShowsTheReadings(t *testing.T) {
 			t.Errorf("a viewer was shown %s", private)
 		}
 	}
-}
-
-func TestThePlantRunsOnMosquitto(t *testing.T) {
-	t.Parallel()
-	p := newPlant(t)
-	p.useMosquitto()
-	_, at := p.up("--allow-writes")
-	testkit.Contains(t, toolText(t, agentSession(t, at.MCP, p.token, ""), "write_device", writeArgs("mixer", "speed", 1500)), `"status":"applied"`)
-	p.expectWrites(1500)
 }

@@ -12,7 +12,7 @@ import (
 func TestG7OnlyAPersonApproves(t *testing.T) {
 	t.Parallel()
 	p := startPlant(t)
-	p.cli("agent", "add", "eager", "--role", "approver", "--role", "operator").succeeds()
+	p.principals("agent", "add", "eager", "--role", "approver", "--role", "operator")
 	id := p.write("pump", "true", "--reason", "flush the line").outcome(contracts.StatusPending).CommandID
 	p.crash("policy") // a pending command survives this
 	p.serve("policy", "--allow-writes")

@@ -144,6 +144,7 @@ func TestG5ADriverRestartedBetweenPlanAndPermit(t *testing.T) {
 }
 
 func TestG5OurBrokerKeepsNoPermit(t *testing.T) {
+	skipOnMosquitto(t)
 	r := startRogue(t, "--allow-writes")
 	testkit.Must(t, r.conn.Retain(r.countersign(r.planSpeed(100)).Bytes(), contracts.ChannelPermit, "modbus"))
 	r.expectOnly()
@@ -152,7 +153,7 @@ func TestG5OurBrokerKeepsNoPermit(t *testing.T) {
 func TestG5ARetainedPermitFromAPermissiveBroker(t *testing.T) {
 	t.Parallel()
 	p := newPlant(t)
-	cable := newCable(t, p.useMosquitto())
+	cable := newCable(t, p.anyoneMayConnect())
 	p.services["modbus"] = start(t, command(t, p.dir, "run", "modbus", "--allow-writes", "--bus", "mqtt://"+cable.Addr().String()))
 	r := p.rogue()
 	permit := r.planSpeed(100)

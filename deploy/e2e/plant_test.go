@@ -77,10 +77,9 @@ type plant struct {
 	// token is claude's.
 	token string
 	// services holds the latest process of each service that serve has started.
-	services map[string]*process
-	// busFlags point the services at a broker that is not ours.
-	busFlags []string
-	observer *bus.Conn
+	services  map[string]*process
+	mosquitto *mosquitto
+	observer  *bus.Conn
 }
 
 func newPlant(t testing.TB) *plant {
@@ -106,6 +105,9 @@ func newPlant(t testing.TB) *plant {
 	testkit.Must(t, err)
 	_, err = p.store.Add("ann", contracts.KindPerson, []string{"approver"})
 	testkit.Must(t, err)
+	if *onMosquitto {
+		p.mosquitto = &mosquitto{port: freeAddress(t).Port}
+	}
 	return p
 }
 
@@ -137,12 +139,20 @@ func (p *plant) edit(old, replacement string) {
 // cli starts plantbus in the plant's folder.
 func (p *plant) cli(args ...string) *process {
 	p.t.Helper()
-	return start(p.t, command(p.t, p.dir, append(args, p.busFlags...)...))
+	cmd := command(p.t, p.dir, args...)
+	if p.mosquitto != nil {
+		cmd.Env = append(cmd.Env, "PLANTBUS_BUS="+p.mosquitto.url())
+	}
+	return start(p.t, cmd)
 }
 
 // up runs the whole plant as one process, and waits until it serves.
 func (p *plant) up(flags ...string) (*process, banner) {
 	p.t.Helper()
+	if p.mosquitto != nil {
+		p.principals("init")
+		p.startMosquitto()
+	}
 	up := p.cli(slices.Concat([]string{"up"}, onFreePorts, flags)...)
 	return up, up.banner()
 }
@@ -157,6 +167,11 @@ func (p *plant) launch(service string, flags ...string) *process {
 // serve is launch, and waits until the service is on the bus.
 func (p *plant) serve(service string, flags ...string) *process {
 	p.t.Helper()
+	if service == "broker" && p.mosquitto != nil {
+		p.cli("init").succeeds()
+		p.services[service] = p.startMosquitto()
+		return p.services[service]
+	}
 	process := p.launch(service, flags...)
 	if service == "broker" {
 		process.banner()
@@ -190,8 +205,8 @@ func (p *plant) awaitPresence(service string, online bool) {
 
 func (p *plant) busURL() string {
 	p.t.Helper()
-	if p.busFlags != nil {
-		return p.busFlags[1]
+	if p.mosquitto != nil {
+		return p.mosquitto.url()
 	}
 	url, err := os.ReadFile(p.store.Dir.BusURL())
 	testkit.Must(p.t, err)

@@ -208,6 +208,7 @@ type banner struct {
 	Site     string `json:"site"`
 	MCP      string `json:"mcp_url"`
 	Bus      string `json:"bus_url"`
+	Metrics  string `json:"metrics_url"`
 	State    string `json:"state"`
 	Agent    string `json:"agent"`
 	Token    string `json:"token"`
@@ -226,6 +227,7 @@ var onFreePorts = []string{"--json", "--listen", "127.0.0.1:0", "--bus-listen", 
 // startDemo runs `plantbus demo` with more flags, and waits until it serves.
 func startDemo(t testing.TB, flags ...string) (*process, banner) {
 	t.Helper()
+	skipOnMosquitto(t)
 	cmd := command(t, t.TempDir(), slices.Concat([]string{"demo"}, onFreePorts, flags)...)
 	cmd.Env = environment("TMPDIR=" + t.TempDir()) // a killed demo leaves its state behind
 	demo := start(t, cmd)

@@ -3,12 +3,8 @@ package e2e
 import (
 	"crypto/rand"
 	"encoding/json"
-	"fmt"
 	"io"
 	"net"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"sync"
 	"testing"
 	"time"
@@ -144,18 +140,6 @@ func freeAddress(t testing.TB) *net.TCPAddr {
 	listener := listen(t)
 	testkit.Must(t, listener.Close())
 	return listener.Addr().(*net.TCPAddr)
-}
-
-// useMosquitto gives the plant a broker with no logins and no ACL, and returns its address.
-func (p *plant) useMosquitto() string {
-	p.t.Helper()
-	program, address := testkit.Program(p.t, "mosquitto"), freeAddress(p.t)
-	config := filepath.Join(p.dir, "mosquitto.conf")
-	testkit.Must(p.t, os.WriteFile(config, fmt.Appendf(nil, "listener %d 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true\n", address.Port), 0o644))
-	broker := start(p.t, exec.Command(program, "-c", config))
-	broker.await(&broker.stderr, " running")
-	p.busFlags = []string{"--bus", "mqtt://" + address.String()}
-	return address.String()
 }
 
 // cable carries TCP connections to an address, while it is plugged in.

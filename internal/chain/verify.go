@@ -131,3 +131,14 @@ func (v *verifier) checkWindow() *Tampering {
 	v.window, v.ends = v.window[:0], v.ends[:0]
 	return nil
 }
+
+// Lines is for records that are at hand.
+func Lines[T ~[]byte](all []T) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		for _, line := range all {
+			if !yield(line, nil) {
+				return
+			}
+		}
+	}
+}

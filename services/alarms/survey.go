@@ -144,6 +144,9 @@ func (s *surveyor) askService(ctx context.Context, name string, devices []string
 	var answered []contracts.DeviceStatus
 	if err == nil && len(devices) > 0 {
 		answered, err = bus.Ask[[]contracts.DeviceStatus](ctx, s.Conn, name, contracts.OpDevices, nil)
+		if err != nil && contracts.AsError(err, "").Code == contracts.CodeUnknownOperation {
+			err, devices = nil, nil // it only publishes, and is watched by its presence alone
+		}
 	}
 	presence := s.Conn.Presence(name)
 	switch {

@@ -5,7 +5,6 @@ import (
 	"crypto/ed25519"
 	"errors"
 	"fmt"
-	"iter"
 	"runtime"
 	"slices"
 	"strings"
@@ -41,18 +40,8 @@ func extend(log [][]byte, n int, key ed25519.PrivateKey, reason string) [][]byte
 	return log
 }
 
-func each(lines [][]byte) iter.Seq2[[]byte, error] {
-	return func(yield func([]byte, error) bool) {
-		for _, line := range lines {
-			if !yield(line, nil) {
-				return
-			}
-		}
-	}
-}
-
 func firstBad(lines [][]byte, checkpoints ...contracts.Checkpoint) int {
-	_, err := chain.Verify(each(lines), chain.Keys{Current: publicKey}, checkpoints)
+	_, err := chain.Verify(chain.Lines(lines), chain.Keys{Current: publicKey}, checkpoints)
 	if tampering, ok := errors.AsType[*chain.Tampering](err); ok {
 		return int(tampering.Seq)
 	}

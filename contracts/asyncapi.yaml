@@ -1,0 +1,154 @@
+asyncapi: 3.0.0
+info:
+  title: The plantbus bus
+  version: "1"
+  description: |
+    MQTT 5, with clean sessions, and every message sent once at QoS 0. docs/bus.md has the steps of a command.
+
+    A signed message travels as a DSSE envelope. `x-signed` gives the envelope's payload type, and
+    the schema of the JSON whose bytes are its base64 payload. There, a field that the schema does
+    not name is refused. Everywhere else it is ignored.
+  license: {name: MIT}
+defaultContentType: application/json
+
+channels:
+  presence:
+    address: plantbus/v1/{site}/presence/{service}
+    description: Retained. The service's will is the offline form.
+    parameters: &service
+      site: &site {description: The site's id.}
+      service: &name {description: The service's name.}
+    messages:
+      presence: {payload: {$ref: "schemas.json#/definitions/Presence"}}
+  manifest:
+    address: plantbus/v1/{site}/manifest/{service}
+    description: Retained, and published before the presence. Its operations become MCP tools.
+    parameters: *service
+    messages:
+      manifest:
+        payload: &envelope {$ref: "schemas.json#/definitions/Envelope"}
+        x-signed: {payloadType: application/vnd.plantbus.manifest.v1+json, payload: {$ref: "schemas.json#/definitions/Manifest"}}
+  catalog:
+    address: plantbus/v1/{site}/catalog/{service}/{device}
+    description: Retained. An empty payload says that the device was removed.
+    parameters: {site: *site, service: *name, device: &device {description: One of the service's devices.}}
+    messages:
+      catalog: {payload: {$ref: "schemas.json#/definitions/Catalog"}}
+  readings:
+    address: plantbus/v1/{site}/readings/{service}/{device}/{group}
+    description: Retained. One poll of one group, whole.
+    parameters: {site: *site, service: *name, device: *device, group: {description: One of the catalog's groups.}}
+    messages:
+      readings: {payload: {$ref: "schemas.json#/definitions/Readings"}}
+  query:
+    address: plantbus/v1/{site}/query/{service}
+    description: |
+      Answered on the MQTT response topic, which must be a reply topic, with the same correlation data.
+      A service answers an `op` that it does not know with the error `unknown_operation`.
+    parameters: *service
+    messages:
+      query: {payload: {$ref: "schemas.json#/definitions/Query"}}
+    # For each op, who answers it, the schema of `args`, and that of the answer's `result`.
+    x-ops:
+      devices: {by: driver, result: {type: array, items: {$ref: "schemas.json#/definitions/DeviceStatus"}}}
+      status: {by: driver, args: {$ref: "schemas.json#/definitions/DeviceQuery"}, result: {$ref: "schemas.json#/definitions/DeviceStatus"}}
+      points: {by: driver, args: {$ref: "schemas.json#/definitions/PointsQuery"}, result: {$ref: "schemas.json#/definitions/PointsPage"}}
+      read: {by: driver, args: {$ref: "schemas.json#/definitions/ReadQuery"}, result: {$ref: "schemas.json#/definitions/ReadPage"}}
+      call: {by: whoever announces a tool, args: {$ref: "schemas.json#/definitions/Call"}, result: {type: object}}
+      locate: {by: whoever announces a tool with a device_arg, args: {$ref: "schemas.json#/definitions/Call"}, result: {$ref: "schemas.json#/definitions/DeviceQuery"}}
+      alarms: {by: any service that has some, result: {type: array, items: {$ref: "schemas.json#/definitions/Alarm"}}}
+      command: {by: policy, args: {$ref: "schemas.json#/definitions/CommandQuery"}, result: {$ref: "schemas.json#/definitions/Command"}}
+      pending: {by: policy, result: {type: array, items: {$ref: "schemas.json#/definitions/Command"}}}
+      holds: {by: policy, result: {type: array, items: {$ref: "schemas.json#/definitions/Hold"}}}
+      limits: {by: policy, args: {$ref: "schemas.json#/definitions/LimitsQuery"}, result: {type: object, additionalProperties: {$ref: "schemas.json#/definitions/Limits"}}}
+      audit: {by: policy, args: {$ref: "schemas.json#/definitions/AuditQuery"}, result: {$ref: "schemas.json#/definitions/AuditPage"}}
+      checkpoint: {by: policy, result: {$ref: "schemas.json#/definitions/SignedCheckpoint"}}
+      alerts: {by: alarms, result: {$ref: "schemas.json#/definitions/AlertList"}}
+      order: {by: alarms, args: {$ref: "schemas.json#/definitions/AlertOrder"}, result: {$ref: "schemas.json#/definitions/Alert"}}
+      transitions: {by: alarms, args: {$ref: "schemas.json#/definitions/TransitionsQuery"}, result: {type: array, items: {$ref: "schemas.json#/definitions/Transition"}}}
+  reply:
+    address: plantbus/v1/{site}/reply/{client}
+    parameters: &client {site: *site, client: {description: The login of whoever asks.}}
+    messages:
+      answer:
+        summary: To a query without a nonce.
+        payload: {$ref: "schemas.json#/definitions/Answer"}
+      signedAnswer:
+        summary: To a query with a nonce, and to anything on the plan and request topics.
+        payload: *envelope
+        x-signed: {payloadType: application/vnd.plantbus.answer.v1+json, payload: {$ref: "schemas.json#/definitions/Answer"}}
+  request:
+    address: plantbus/v1/{site}/request/{client}
+    description: To the policy, which answers as to a query, and signs.
+    parameters: *client
+    messages:
+      request:
+        payload: *envelope
+        x-signed: {payloadType: application/vnd.plantbus.request.v1+json, payload: {$ref: "schemas.json#/definitions/Request"}}
+        x-result: {$ref: "schemas.json#/definitions/Outcome"}
+      order:
+        payload: *envelope
+        x-signed: {payloadType: application/vnd.plantbus.order.v1+json, payload: {$ref: "schemas.json#/definitions/Order"}}
+      return:
+        payload: *envelope
+        x-signed: {payloadType: application/vnd.plantbus.return.v1+json, payload: {$ref: "schemas.json#/definitions/Return"}}
+  plan:
+    address: plantbus/v1/{site}/plan/{service}
+    description: From the policy. The service answers as to a query, and signs.
+    parameters: *service
+    messages:
+      prepare:
+        payload: {$ref: "schemas.json#/definitions/Prepare"}
+        x-result: {$ref: "schemas.json#/definitions/Plan"}
+  permit:
+    address: plantbus/v1/{site}/permit/{service}
+    description: From the policy. One that arrives retained must be ignored.
+    parameters: *service
+    messages:
+      permit:
+        payload: *envelope
+        x-signed: {payloadType: application/vnd.plantbus.permit.v1+json, payload: {$ref: "schemas.json#/definitions/Permit"}}
+  result:
+    address: plantbus/v1/{site}/event/{service}/result
+    parameters: *service
+    messages:
+      result:
+        payload: *envelope
+        x-signed: {payloadType: application/vnd.plantbus.result.v1+json, payload: {$ref: "schemas.json#/definitions/Result"}}
+  alarm:
+    address: plantbus/v1/{site}/event/{service}/alarm
+    parameters: *service
+    messages:
+      alarm: {payload: {$ref: "schemas.json#/definitions/Alarm"}}
+  transition:
+    address: plantbus/v1/{site}/event/alarms/transition
+    parameters: {site: *site}
+    messages:
+      transition: {payload: {$ref: "schemas.json#/definitions/Transition"}}
+  checkpoint:
+    address: plantbus/v1/{site}/event/policy/checkpoint
+    description: Retained.
+    parameters: {site: *site}
+    messages:
+      checkpoint:
+        payload: *envelope
+        x-signed: {payloadType: application/vnd.plantbus.checkpoint.v1+json, payload: {$ref: "schemas.json#/definitions/Checkpoint"}}
+
+# What a driver does.
+operations:
+  announcePresence: {action: send, channel: {$ref: "#/channels/presence"}, bindings: &retained {mqtt: {qos: 0, retain: true}}}
+  announceTools: {action: send, channel: {$ref: "#/channels/manifest"}, bindings: *retained}
+  describeDevice: {action: send, channel: {$ref: "#/channels/catalog"}, bindings: *retained}
+  publishReadings: {action: send, channel: {$ref: "#/channels/readings"}, bindings: *retained}
+  answerQuery: {action: receive, channel: {$ref: "#/channels/query"}, reply: &reply {channel: {$ref: "#/channels/reply"}}}
+  planRequest: {action: receive, channel: {$ref: "#/channels/plan"}, reply: *reply}
+  takePermit: {action: receive, channel: {$ref: "#/channels/permit"}}
+  reportResult: {action: send, channel: {$ref: "#/channels/result"}}
+  reportReturn: {action: send, channel: {$ref: "#/channels/request"}, messages: [{$ref: "#/channels/request/messages/return"}], reply: *reply}
+  raiseAlarm: {action: send, channel: {$ref: "#/channels/alarm"}}
+
+components:
+  schemas:
+    # Two files that a service reads: what `plantbus service add` prints, and registry/registry.json.
+    credentials: {$ref: "schemas.json#/definitions/Credentials"}
+    registry: {$ref: "schemas.json#/definitions/Registry"}
