@@ -150,6 +150,7 @@ func TestWriteSendsNothingOnBadInput(t *testing.T) {
 }
 
 func TestTheDemosAdviceWorks(t *testing.T) {
+	skipOnMosquitto(t)
 	t.Parallel()
 	cmd := command(t, t.TempDir(), "demo")
 	temp := t.TempDir()

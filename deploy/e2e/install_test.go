@@ -39,6 +39,7 @@ func snapshot(t *testing.T, run func(dir string, words ...string) string) string
 }
 
 func TestGoInstallGivesADemoThatRunsFromAnyFolder(t *testing.T) {
+	skipOnMosquitto(t)
 	t.Parallel()
 	binary(t) // so that the module cache holds every dependency
 	testkit.Program(t, "git")
@@ -84,6 +85,7 @@ func TestGoInstallGivesADemoThatRunsFromAnyFolder(t *testing.T) {
 }
 
 func TestTwoStdioDemosRunSideBySideAndPrintOnlyMCP(t *testing.T) {
+	skipOnMosquitto(t)
 	t.Parallel()
 	const initialize = `{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"e2e","version":"1"}}}`
 	for range 2 {

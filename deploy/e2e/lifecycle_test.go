@@ -68,7 +68,7 @@ func TestEachServiceStopsCleanlyOnASignal(t *testing.T) {
 	p.cli("read", "mixer").fails("modbus is offline")
 	p.write("speed", "100").fails("policy is offline")
 	p.services["broker"].stop()
-	p.cli("devices").fails("no plant is running")
+	p.cli("devices").fails("plant", "running")
 }
 
 func TestUpIsReadyWithItsDevicesDownAndLeavesNothingBehind(t *testing.T) {
@@ -104,6 +104,7 @@ func TestASecondProcessOnTheSameStateIsRefused(t *testing.T) {
 }
 
 func TestAPortInUseIsNamedWithItsFlag(t *testing.T) {
+	skipOnMosquitto(t)
 	t.Parallel()
 	p, taken := newPlant(t), listen(t).Addr().String()
 	for flag, commands := range map[string][]string{

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"os"
@@ -9,9 +10,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/testkit"
+	"github.com/plantbus/plantbus/sdk/bus"
 )
 
 func TestEachServiceHasHealthAndMetrics(t *testing.T) {
@@ -93,9 +96,17 @@ func TestAnAgentsAndADriversKeysAreReplacedWhileThePlantRuns(t *testing.T) {
 	}
 
 	p.principals("rekey", "modbus")
-	p.awaitPresence("modbus", false)
-	p.services["modbus"].stop()
-	p.serve("modbus", "--allow-writes")
+	driver := p.services["modbus"]
+	driver.await(&driver.stderr, "refused the login")
+	driver.stop()
+	p.launch("modbus", "--allow-writes")
+	// Its presence says nothing, since Mosquitto drops a changed login without its will.
+	testkit.Eventually(t, func() error {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err := bus.AskSigned[[]contracts.DeviceStatus](ctx, p.observer, "modbus", contracts.OpDevices, nil)
+		return err
+	})
 	session := agentSession(t, url, token, "")
 	testkit.Contains(t, toolText(t, session, "write_device", writeArgs("mixer", "speed", 1500)), `"status":"applied"`) // with its role
 	p.cli("rekey", "claud").fails("claude")
