@@ -21,7 +21,7 @@ x-service: &service
     PLANTBUS_BUS: mqtts://broker:8883
     PLANTBUS_ALLOW_WRITES: ${ALLOW_WRITES:-false}
     PLANTBUS_METRICS_LISTEN: :9464
-    PLANTBUS_PLAINTEXT: metrics,mcp
+    PLANTBUS_PLAINTEXT: metrics,mcp,console
   healthcheck: {test: [CMD, /plantbus, health], interval: 2s, timeout: 4s, start_period: 30s}
   depends_on:
     init: {condition: service_completed_successfully}
@@ -46,6 +46,8 @@ x-whole-state: &whole-state
   - assets:/state/services/assets
   - scheduler:/state/services/scheduler
   - alarms:/state/services/alarms
+  - historian:/state/services/historian
+  - console:/state/services/console
   - mcp:/state/services/mcp
 
 services:
@@ -121,6 +123,20 @@ services:
     volumes: [*config, *registry, "alarms:/state/services/alarms"]
     networks: [core, outside]
 
+  historian:
+    <<: *service
+    command: run historian --credentials /state/services/historian/credentials.json
+    env_file: [{path: "${PLANT_DIR:-./deploy/demo}/historian.env", required: false}]
+    volumes: [*config, *registry, "historian:/state/services/historian"]
+    networks: [core]
+
+  console:
+    <<: *service
+    command: run console --credentials /state/services/console/credentials.json --console-listen :8766 --console-url ${CONSOLE_URL:-http://127.0.0.1:${CONSOLE_PORT:-8766}}
+    volumes: [*config, *registry, "console:/state/services/console"]
+    networks: [front, published]
+    ports: ["127.0.0.1:${CONSOLE_PORT:-8766}:8766"]
+
   mcp:
     <<: *service
     command: run mcp --credentials /state/services/mcp/credentials.json --listen :8765 --anonymous=${ANONYMOUS:-true}
@@ -163,4 +179,6 @@ volumes:
   assets:
   scheduler:
   alarms:
+  historian:
+  console:
   mcp:

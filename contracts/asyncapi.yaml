@@ -62,6 +62,7 @@ channels:
       holds: {by: policy, result: {type: array, items: {$ref: "schemas.json#/definitions/Hold"}}}
       limits: {by: policy, args: {$ref: "schemas.json#/definitions/LimitsQuery"}, result: {type: object, additionalProperties: {$ref: "schemas.json#/definitions/Limits"}}}
       audit: {by: policy, args: {$ref: "schemas.json#/definitions/AuditQuery"}, result: {$ref: "schemas.json#/definitions/AuditPage"}}
+      records: {by: policy, args: {$ref: "schemas.json#/definitions/RecordsQuery"}, result: {$ref: "schemas.json#/definitions/RecordsPage"}}
       checkpoint: {by: policy, result: {$ref: "schemas.json#/definitions/SignedCheckpoint"}}
       alerts: {by: alarms, result: {$ref: "schemas.json#/definitions/AlertList"}}
       order: {by: alarms, args: {$ref: "schemas.json#/definitions/AlertOrder"}, result: {$ref: "schemas.json#/definitions/Alert"}}

@@ -52,6 +52,7 @@ const (
 	OpHolds      = "holds"      // nothing; a list of [Hold]
 	OpLimits     = "limits"     // [LimitsQuery]; a map from point to [Limits]
 	OpAudit      = "audit"      // [AuditQuery]; [AuditPage]
+	OpRecords    = "records"    // [RecordsQuery]; [RecordsPage]
 	OpCheckpoint = "checkpoint" // nothing; [SignedCheckpoint]
 )
 
@@ -115,6 +116,21 @@ type AuditPage struct {
 	Records []json.RawMessage `json:"records"`
 	// Next is the Before of the next page, or zero after the last.
 	Next int64 `json:"next,omitzero"`
+}
+
+// RecordsQuery pages forwards through the whole journal, for whoever keeps or verifies it.
+type RecordsQuery struct {
+	After int64 `json:"after"`
+}
+
+// RecordsPage answers a [RecordsQuery]. An empty one is the end.
+type RecordsPage struct {
+	// Lines are the records' exact bytes.
+	Lines [][]byte `json:"lines"`
+	// Previous is the [Digest] of the record After, if the journal has one.
+	Previous string `json:"previous,omitzero"`
+	// Accepted is when the last checkpoint was made that a person has accepted as lost.
+	Accepted time.Time `json:"accepted,omitzero"`
 }
 
 // SignedCheckpoint holds a [Checkpoint] in an envelope of its own, which can be kept.

@@ -65,6 +65,7 @@ step "containers are confined"
 inspect | expect 'all(.Config.User == "65532:65532" and .HostConfig.ReadonlyRootfs and .HostConfig.RestartPolicy.Name == "unless-stopped")'
 inspect | expect '[.[].HostConfig.PortBindings[]?[].HostIp] | length > 1 and all(. == "127.0.0.1")'
 # Apart from the registry, which is read-only, a container has one volume: its own.
+# shellcheck disable=SC2016 # $own is jq's
 inspect | expect 'all(.Config.Labels["com.docker.compose.service"] as $own | all(.Mounts[]; .Destination == "/state/services/\($own)" or (.RW | not) and (.Destination | IN("/config", "/state/registry"))))'
 module=$(docker inspect "$(compose ps --quiet simulator)" | jq -r '.[0].NetworkSettings.Networks[].IPAddress'):8081
 reaches_module() { [[ $(compose exec -T "$1" /plantbus health "http://$module/no-such-page" 2>&1) == *" answers "* ]]; }
@@ -76,11 +77,14 @@ step "an approved write"
 export ALLOW_WRITES=true
 up
 eventually all_online
-cli person add ann --role approver >/dev/null
+password=$(cli person add ann --role approver)
 write valve_open true | expect '.status == "applied"'
-write pump_on true | tee "$scratch/pending" | expect '.status == "pending"'
+write pump_on true | tee "$scratch/pending" | expect '.status == "pending" and (.approval_url | test("/approvals/claude/"))'
+console=http://$(compose port console 8766)
+curl -fsSL --noproxy '*' --cookie-jar "$scratch/cookies" -d "name=ann&password=$password&back=/approvals" "$console/login" | grep factory_sensor/pump_on >/dev/null
 cli approve "$(jq -r .command_id "$scratch/pending")" --as ann --json | expect '.status == "applied" and .approved_by == "ann"'
 tool read_device '{"device":"factory_sensor","register":"pump_on"}' | expect '.value == true'
+tool get_history '{"device":"factory_sensor","register":"temperature","since":"1h"}' | expect '.min >= 20 and .max <= 30'
 
 step "the broker and the policy restart"
 compose restart --no-deps broker policy

@@ -38,7 +38,7 @@ func (c *demoCommand) Run(ctx context.Context, env *cli.Env, parsed *kong.Contex
 	}
 	c.Anonymous, env.Bus = true, "" // no other broker knows the demo's logins
 	if c.Stdio {
-		c.Listen, c.BusListen = cmp.Or(c.Listen, freePort), cmp.Or(c.BusListen, freePort)
+		c.Listen, c.BusListen, c.ConsoleListen = cmp.Or(c.Listen, freePort), cmp.Or(c.BusListen, freePort), cmp.Or(c.ConsoleListen, freePort)
 		env.Stdout = env.Stderr
 	}
 	release, err := plantcmd.Claim(env)

@@ -22,6 +22,7 @@ import (
 	"github.com/plantbus/plantbus/services/ads"
 	"github.com/plantbus/plantbus/services/alarms"
 	"github.com/plantbus/plantbus/services/esp32"
+	"github.com/plantbus/plantbus/services/historian"
 	"github.com/plantbus/plantbus/services/modbus"
 	"github.com/plantbus/plantbus/services/policy"
 	"github.com/plantbus/plantbus/services/scheduler"
@@ -50,12 +51,13 @@ type commandLine struct {
 	Mosquitto   plantcmd.Mosquitto  `cmd:"" group:"Operate" help:"Write the logins and the ACL for a Mosquitto broker."`
 	Conformance conformance.Command `cmd:"" group:"Operate" help:"Test a service of your own against the guarantees. It WRITES to the point that it is given."`
 
-	Devices plantcmd.Devices `cmd:"" group:"Look and act" help:"List the devices."`
-	Status  plantcmd.Status  `cmd:"" group:"Look and act" help:"Show how a device has been answering."`
-	Read    plantcmd.Read    `cmd:"" group:"Look and act" help:"Read one point of a device, or all of them."`
-	Watch   plantcmd.Watch   `cmd:"" group:"Look and act" help:"Print readings as they are published."`
-	Write   plantcmd.Write   `cmd:"" group:"Look and act" help:"Write a point. Without --execute this is a dry run."`
-	Confirm plantcmd.Confirm `cmd:"" group:"Look and act" help:"Confirm or cancel your own pending command, such as a write of a PLC tag."`
+	Devices plantcmd.Devices  `cmd:"" group:"Look and act" help:"List the devices."`
+	Status  plantcmd.Status   `cmd:"" group:"Look and act" help:"Show how a device has been answering."`
+	Read    plantcmd.Read     `cmd:"" group:"Look and act" help:"Read one point of a device, or all of them."`
+	Watch   plantcmd.Watch    `cmd:"" group:"Look and act" help:"Print readings as they are published."`
+	History historian.Command `cmd:"" group:"Look and act" help:"Print what a point has been."`
+	Write   plantcmd.Write    `cmd:"" group:"Look and act" help:"Write a point. Without --execute this is a dry run."`
+	Confirm plantcmd.Confirm  `cmd:"" group:"Look and act" help:"Confirm or cancel your own pending command, such as a write of a PLC tag."`
 
 	Policy policy.Commands `embed:"" group:"Safety policy"`
 	Alarms alarms.Command  `cmd:"" group:"Alarms" help:"List, acknowledge and shelve alarms."`

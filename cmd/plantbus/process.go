@@ -1,8 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"net/url"
 	"os"
+	"strings"
 
 	"github.com/plantbus/plantbus/broker"
 	"github.com/plantbus/plantbus/contracts"
@@ -13,18 +17,21 @@ import (
 	"github.com/plantbus/plantbus/internal/monitor"
 	"github.com/plantbus/plantbus/internal/plantcmd"
 	"github.com/plantbus/plantbus/internal/service"
+	"github.com/plantbus/plantbus/services/console"
 	"github.com/plantbus/plantbus/services/mcp"
 )
 
 // serveFlags are shared by demo, up and run.
 type serveFlags struct {
-	AllowWrites bool          `help:"Let permitted commands reach the devices. Both the policy and the driver need it."`
-	Listen      string        `placeholder:"HOST:PORT" help:"Where MCP is served, at /mcp (127.0.0.1:8765). Port 0 picks a free one."`
-	BusListen   string        `placeholder:"HOST:PORT" help:"Where the broker listens (127.0.0.1:1883). Port 0 picks a free one."`
-	Toolsets    []string      `placeholder:"NAME" help:"Offer only these MCP toolsets."`
-	Anonymous   bool          `help:"Let an MCP caller without a token read and dry-run."`
-	Monitor     monitor.Flags `embed:""`
-	Security    listen.Flags  `embed:""`
+	AllowWrites   bool          `help:"Let permitted commands reach the devices. Both the policy and the driver need it."`
+	Listen        string        `placeholder:"HOST:PORT" help:"Where MCP is served, at /mcp (127.0.0.1:8765). Port 0 picks a free one."`
+	BusListen     string        `placeholder:"HOST:PORT" help:"Where the broker listens (127.0.0.1:1883). Port 0 picks a free one."`
+	ConsoleListen string        `placeholder:"HOST:PORT" help:"Where the console is served (127.0.0.1:8766). Port 0 picks a free one."`
+	ConsoleURL    string        `name:"console-url" placeholder:"URL" help:"The console's address in links to approvals, if people reach it by another than it listens on."`
+	Toolsets      []string      `placeholder:"NAME" help:"Offer only these MCP toolsets."`
+	Anonymous     bool          `help:"Let an MCP caller without a token read and dry-run."`
+	Monitor       monitor.Flags `embed:""`
+	Security      listen.Flags  `embed:""`
 	cli.Output
 }
 
@@ -37,6 +44,7 @@ type process struct {
 	monitor *monitor.Monitor
 	reload  <-chan os.Signal
 	mcp     mcp.Options
+	console console.Options
 	// running gathers the addresses to print.
 	running plantcmd.Running
 }
@@ -73,6 +81,19 @@ func (p *process) openMCP() error {
 	port, err := p.open(listen.MCP, p.Listen, identity.Facade)
 	if err == nil {
 		p.mcp.Listener, p.running.MCP = port, port.URL+"/mcp"
+	}
+	return err
+}
+
+func (p *process) openConsole() error {
+	public := strings.TrimSuffix(p.ConsoleURL, "/")
+	if u, err := url.Parse(public); public != "" && (err != nil || u.Host == "" || public != "http://"+u.Host && public != "https://"+u.Host) {
+		return fmt.Errorf("--console-url %q is not an address without a path, such as https://plant.example.com:8766", p.ConsoleURL)
+	}
+	port, err := p.open(listen.Console, p.ConsoleListen, identity.Console)
+	if err == nil {
+		p.running.Console = cmp.Or(public, port.URL)
+		p.console = console.Options{Listener: port, URL: p.running.Console}
 	}
 	return err
 }

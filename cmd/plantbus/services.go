@@ -14,7 +14,9 @@ import (
 	"github.com/plantbus/plantbus/services/ads"
 	"github.com/plantbus/plantbus/services/alarms"
 	"github.com/plantbus/plantbus/services/assets"
+	"github.com/plantbus/plantbus/services/console"
 	"github.com/plantbus/plantbus/services/esp32"
+	"github.com/plantbus/plantbus/services/historian"
 	"github.com/plantbus/plantbus/services/mcp"
 	"github.com/plantbus/plantbus/services/modbus"
 	"github.com/plantbus/plantbus/services/policy"
@@ -64,6 +66,14 @@ var builtins = []builtin{
 		name: config.AlarmsService, check: alarms.Check,
 		devices: func(*config.Plant) ([]contracts.Device, error) { return nil, nil }, // it has a section, and no device
 		run:     func(ctx context.Context, env service.Env, _ *process) error { return alarms.Run(ctx, env) },
+	},
+	{
+		name: config.HistorianService, devices: historian.Check,
+		run: func(ctx context.Context, env service.Env, _ *process) error { return historian.Run(ctx, env) },
+	},
+	{
+		name: identity.Console, open: (*process).openConsole,
+		run: func(ctx context.Context, env service.Env, p *process) error { return console.Run(ctx, env, p.console) },
 	},
 	{
 		name: identity.Facade, open: (*process).openMCP,

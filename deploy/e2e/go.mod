@@ -4,6 +4,7 @@ module github.com/plantbus/plantbus/deploy/e2e
 go 1.26.0
 
 require (
+	github.com/chromedp/chromedp v0.24.0
 	github.com/eclipse/paho.golang v0.24.0
 	github.com/hashicorp/mdns v1.0.7
 	github.com/modelcontextprotocol/go-sdk v1.8.0
@@ -12,6 +13,8 @@ require (
 )
 
 require (
+	github.com/chromedp/cdproto v0.160.1 // indirect
+	github.com/go-json-experiment/json v0.0.0-20260213210345-44df1a37e875 // indirect
 	github.com/miekg/dns v1.1.72 // indirect
 	golang.org/x/mod v0.33.0 // indirect
 	golang.org/x/net v0.58.0 // indirect

@@ -58,7 +58,7 @@ policy:
 `
 
 // alwaysRunning are the services that /readyz waits for in every plant, beside the policy.
-var alwaysRunning = []string{"assets", "alarms"}
+var alwaysRunning = []string{"assets", "alarms", "historian"}
 
 // The upper words of float32 values, whose lower words are zero.
 const (

@@ -207,12 +207,14 @@ func (p *process) await(o *output, text string) {
 type banner struct {
 	Site     string `json:"site"`
 	MCP      string `json:"mcp_url"`
+	Console  string `json:"console_url"`
 	Bus      string `json:"bus_url"`
 	Metrics  string `json:"metrics_url"`
 	State    string `json:"state"`
 	Agent    string `json:"agent"`
 	Token    string `json:"token"`
 	Approver string `json:"approver"`
+	Password string `json:"password"`
 }
 
 func (p *process) banner() banner {
@@ -222,7 +224,7 @@ func (p *process) banner() banner {
 }
 
 // onFreePorts are the flags with which a test runs demo, up or run.
-var onFreePorts = []string{"--json", "--listen", "127.0.0.1:0", "--bus-listen", "127.0.0.1:0"}
+var onFreePorts = []string{"--json", "--listen", "127.0.0.1:0", "--bus-listen", "127.0.0.1:0", "--console-listen", "127.0.0.1:0"}
 
 // startDemo runs `plantbus demo` with more flags, and waits until it serves.
 func startDemo(t testing.TB, flags ...string) (*process, banner) {

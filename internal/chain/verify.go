@@ -32,15 +32,25 @@ func Verify(lines iter.Seq2[[]byte, error], keys Keys, checkpoints []contracts.C
 	if err != nil {
 		return Head{}, err
 	}
+	var highest int64
 	for _, c := range keys.pins(checkpoints) {
-		if c.Seq > head.Seq {
-			return Head{}, &Tampering{head.Seq + 1, fmt.Sprintf("is missing: the log was cut off, since a checkpoint covers %d records", c.Seq)}
-		}
+		highest = max(highest, c.Seq)
 	}
-	if head.Seq == 0 {
-		return Head{}, &Tampering{1, "is missing: the log is empty, and a policy records its start"}
+	if err := head.Reaches(highest); err != nil {
+		return Head{}, err
 	}
 	return head, nil
+}
+
+// Reaches checks the end of a log against the last record that a checkpoint covers.
+func (h Head) Reaches(seq int64) error {
+	switch {
+	case seq > h.Seq:
+		return &Tampering{h.Seq + 1, fmt.Sprintf("is missing: the log was cut off, since a checkpoint covers %d records", seq)}
+	case h.Seq == 0:
+		return &Tampering{1, "is missing: the log is empty, and a policy records its start"}
+	}
+	return nil
 }
 
 // Extend checks that lines follow from a head that was verified earlier, and returns the new one.

@@ -44,6 +44,7 @@ func OutcomeRows(o contracts.Outcome) [][]string {
 	}
 	add("needs", o.Needs, o.Needs != "")
 	add("expires", o.ExpiresAt.Format(time.RFC3339), !o.ExpiresAt.IsZero())
+	add("approve at", o.ApprovalURL, o.ApprovalURL != "")
 	add("approved by", o.ApprovedBy, o.ApprovedBy != "")
 	for _, check := range o.Checks {
 		add("passed", check.Name+": "+check.Message, check.Passed)

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"time"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/sdk/bus"
@@ -9,7 +10,7 @@ import (
 
 // Alerts returns the plant's alarms, on the signed word of their service.
 func (c Client) Alerts(ctx context.Context) (contracts.AlertList, error) {
-	return bus.AskSigned[contracts.AlertList](ctx, c.Conn, contracts.Alarms, contracts.OpAlerts, nil)
+	return AskSigned[contracts.AlertList](ctx, c, contracts.Alarms, contracts.OpAlerts, nil)
 }
 
 // OrderAlert acknowledges, shelves or unshelves an alert from [Client.Alerts].
@@ -20,5 +21,28 @@ func (c Client) OrderAlert(ctx context.Context, alert contracts.Alert, order con
 	if err != nil {
 		return contracts.Alert{}, contracts.AsError(err, contracts.CodeInvalidArguments)
 	}
-	return bus.AskSigned[contracts.Alert](ctx, c.Conn, contracts.Alarms, contracts.OpAlertOrder, contracts.AlertOrder{Order: signed})
+	return AskSigned[contracts.Alert](ctx, c, contracts.Alarms, contracts.OpAlertOrder, contracts.AlertOrder{Order: signed})
+}
+
+// FollowTransitions calls take for each change of an alarm, until ctx ends. It
+// begins with those that the alarms service still has, and does so again after
+// any failure, since that service may have lost its count. So take sees repeats.
+func FollowTransitions(ctx context.Context, conn *bus.Conn, take func(contracts.Transition)) {
+	for after := int64(0); ctx.Err() == nil; {
+		page, err := bus.Ask[[]contracts.Transition](ctx, conn, contracts.Alarms, contracts.OpTransitions, contracts.TransitionsQuery{After: after})
+		before := after
+		for _, t := range page {
+			take(t)
+			after = t.Seq
+		}
+		if err != nil {
+			after = 0
+		}
+		if after <= before {
+			select {
+			case <-ctx.Done():
+			case <-time.After(time.Second):
+			}
+		}
+	}
 }

@@ -1,5 +1,5 @@
-// Package client is the asking side of the bus, which the MCP facade and the
-// command line share.
+// Package client is the asking side of the bus, which the MCP facade, the
+// console and the command line share.
 package client
 
 import (
@@ -39,7 +39,7 @@ func (c Client) Devices(ctx context.Context) []Device {
 	var asked sync.WaitGroup
 	for _, service := range c.Plant.Services {
 		asked.Go(func() {
-			answer, err := bus.Ask[[]contracts.DeviceStatus](ctx, c.Conn, service.Name, contracts.OpDevices, nil)
+			answer, err := Ask[[]contracts.DeviceStatus](ctx, c, service.Name, contracts.OpDevices, nil)
 			if err == nil {
 				err = errors.New("the service " + service.Name + " does not describe this device")
 			}
@@ -87,8 +87,11 @@ func askOwner[T any](ctx context.Context, c Client, device, op string, args any)
 	if err != nil {
 		return result, err
 	}
-	return bus.Ask[T](ctx, c.Conn, service, op, args)
+	return Ask[T](ctx, c, service, op, args)
 }
+
+// Presence says whether one of the plant's services is on its bus.
+func (c Client) Presence(service string) contracts.Presence { return c.Conn.Presence(service) }
 
 // Unready says what keeps the plant from being ready: each configured service
 // that is off the bus, or that reports a problem.

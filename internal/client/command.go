@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
-	"github.com/plantbus/plantbus/sdk/bus"
 )
 
 // commandTimeout is just under the minute after which MCP clients give up.
@@ -30,7 +29,7 @@ func (c Client) Submit(ctx context.Context, request contracts.Request) (contract
 	if err != nil && !request.DryRun && isUnanswered(err) {
 		return unanswered(request, err), nil
 	}
-	return outcome, err
+	return c.linked(ctx, request.Principal, outcome), err
 }
 
 // Decide confirms, cancels, approves or denies a pending command, as
@@ -44,7 +43,7 @@ func (c Client) Decide(ctx context.Context, principal string, kind contracts.Ord
 	if err != nil && isUnanswered(err) {
 		return unanswered(command.Request, err), nil
 	}
-	return outcome, err
+	return c.linked(ctx, command.Request.Principal, outcome), err
 }
 
 // Order signs an order and sends it, once. T is what its kind is answered with.
@@ -119,7 +118,7 @@ type Command struct {
 
 // Command returns one of a principal's commands, on the policy's signed word.
 func (c Client) Command(ctx context.Context, principal, id string) (Command, error) {
-	found, err := bus.AskSigned[contracts.Command](ctx, c.Conn, contracts.Policy, contracts.OpCommand, contracts.CommandQuery{Principal: principal, ID: id})
+	found, err := AskSigned[contracts.Command](ctx, c, contracts.Policy, contracts.OpCommand, contracts.CommandQuery{Principal: principal, ID: id})
 	if err != nil {
 		return Command{}, err
 	}
@@ -127,14 +126,14 @@ func (c Client) Command(ctx context.Context, principal, id string) (Command, err
 	if err != nil {
 		return Command{}, contracts.AsError(err, contracts.CodeInternal)
 	}
-	return Command{request, contracts.Digest(found.Request.Payload), found.Outcome}, nil
+	return Command{request, contracts.Digest(found.Request.Payload), c.linked(ctx, principal, found.Outcome)}, nil
 }
 
 // Pending lists the commands that wait for a decision, oldest first. A person
 // decides on what this shows, so each requester's signature is verified here,
 // and a command whose requester has since been revoked is left out.
 func (c Client) Pending(ctx context.Context) ([]Command, error) {
-	waiting, err := bus.AskSigned[[]contracts.Command](ctx, c.Conn, contracts.Policy, contracts.OpPending, nil)
+	waiting, err := AskSigned[[]contracts.Command](ctx, c, contracts.Policy, contracts.OpPending, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -153,15 +152,15 @@ func (c Client) Pending(ctx context.Context) ([]Command, error) {
 
 // Holds lists the holds in force.
 func (c Client) Holds(ctx context.Context) ([]contracts.Hold, error) {
-	return bus.AskSigned[[]contracts.Hold](ctx, c.Conn, contracts.Policy, contracts.OpHolds, nil)
+	return AskSigned[[]contracts.Hold](ctx, c, contracts.Policy, contracts.OpHolds, nil)
 }
 
 // Limits returns what the rules allow on points of a device.
 func (c Client) Limits(ctx context.Context, query contracts.LimitsQuery) (map[string]contracts.Limits, error) {
-	return bus.Ask[map[string]contracts.Limits](ctx, c.Conn, contracts.Policy, contracts.OpLimits, query)
+	return Ask[map[string]contracts.Limits](ctx, c, contracts.Policy, contracts.OpLimits, query)
 }
 
 // Audit returns a page of the journal.
 func (c Client) Audit(ctx context.Context, query contracts.AuditQuery) (contracts.AuditPage, error) {
-	return bus.AskSigned[contracts.AuditPage](ctx, c.Conn, contracts.Policy, contracts.OpAudit, query)
+	return AskSigned[contracts.AuditPage](ctx, c, contracts.Policy, contracts.OpAudit, query)
 }

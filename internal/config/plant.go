@@ -24,7 +24,12 @@ const (
 	AssetsService    = "assets"
 	AlarmsService    = "alarms"
 	SchedulerService = "scheduler"
+	HistorianService = "historian"
+	UplinkService    = "uplink"
+	FleetService     = "fleet"
 )
+
+var alwaysRunning = []string{AssetsService, AlarmsService, HistorianService}
 
 // Plant is one site's configuration.
 type Plant struct {
@@ -97,11 +102,13 @@ func New(root Node, drivers ...string) (*Plant, error) {
 			// It publishes its own readings, as a device of its own name.
 			problems = append(problems, p.addService(section, Service{SchedulerService, SchedulerService}))
 			p.Devices = append(p.Devices, Device{Name: SchedulerService, Service: SchedulerService, Node: section})
-		case section.key != AlarmsService && slices.Contains(drivers, section.key):
+		case section.key == UplinkService || section.key == FleetService:
+			problems = append(problems, p.addService(section, Service{section.key, section.key}))
+		case !slices.Contains(alwaysRunning, section.key) && slices.Contains(drivers, section.key):
 			problems = append(problems, p.readDriver(section))
 		}
 	}
-	for _, always := range []string{AssetsService, AlarmsService} {
+	for _, always := range alwaysRunning {
 		if slices.Contains(drivers, always) {
 			problems = append(problems, p.addService(p.Section(always), Service{always, always}))
 		}
@@ -233,7 +240,8 @@ func (p *Plant) addService(at Node, service Service) error {
 	if err := contracts.CheckName(service.Name); err != nil {
 		return at.Errorf("%v", err)
 	}
-	if slices.Contains([]string{contracts.Policy, contracts.Anonymous, identity.Facade, identity.Viewer, "broker", "historian", "console", "uplink", "fleet"}, service.Name) {
+	kept := []string{contracts.Policy, contracts.Anonymous, identity.Facade, identity.Console, identity.Viewer, "broker", HistorianService, UplinkService, FleetService}
+	if service.Name != service.Driver && slices.Contains(kept, service.Name) {
 		return at.Errorf("plantbus keeps the name %s for itself; choose another", service.Name)
 	}
 	i := slices.IndexFunc(p.Services, func(s Service) bool { return s.Name == service.Name })

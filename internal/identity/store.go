@@ -25,9 +25,13 @@ import (
 const (
 	// Facade is the MCP facade, whose key speaks for agents.
 	Facade = "mcp"
+	// Console is the web console, whose key speaks for persons.
+	Console = "console"
 	// Viewer is used by the commands that only look. It has no roles.
 	Viewer = "cli"
 )
+
+var signsFor = map[string]contracts.Kind{Facade: contracts.KindAgent, Console: contracts.KindPerson}
 
 // Store changes the principals of a site. Several processes may do so at once.
 type Store struct {
@@ -39,17 +43,14 @@ type Store struct {
 // services, where they are missing. It returns the names that it created.
 func (s Store) Ensure(services ...string) (created []string, err error) {
 	err = s.update(func(r *contracts.Registry) error {
-		for _, name := range append([]string{contracts.Policy, Facade, Viewer}, services...) {
+		for _, name := range append([]string{contracts.Policy, Facade, Console, Viewer}, services...) {
 			if p, ok := r.Principals[name]; ok {
 				if p.Kind != contracts.KindService {
 					return fmt.Errorf("the service %s cannot be set up: a %s has that name", name, p.Kind)
 				}
 				continue
 			}
-			p := contracts.Principal{Kind: contracts.KindService}
-			if name == Facade {
-				p.SignsFor = contracts.KindAgent
-			}
+			p := contracts.Principal{Kind: contracts.KindService, SignsFor: signsFor[name]}
 			if err := s.enrol(r, name, p); err != nil {
 				return err
 			}

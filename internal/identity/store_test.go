@@ -84,7 +84,7 @@ func TestNothingIsOverwrittenOrLost(t *testing.T) {
 		t.Error("the state was given to another site, or the policy was revoked")
 	}
 	registry, err := OpenRegistry(store.Dir.Registry()).Current()
-	if err != nil || len(registry.Principals) != 10+3 {
+	if err != nil || len(registry.Principals) != 10+4 {
 		t.Errorf("%d principals: %v", len(registry.Principals), err)
 	}
 }

@@ -24,6 +24,7 @@ type Demo struct {
 	Agent    string `json:"agent"`
 	Token    string `json:"token"`
 	Approver string `json:"approver"`
+	Password string `json:"password"`
 }
 
 // NewDemo creates the demo's agent and person. On a state that an earlier demo
@@ -42,7 +43,7 @@ func NewDemo(env *cli.Env) (Demo, error) {
 	if demo.Token, err = replace(demo.Agent, contracts.KindAgent, "operator", "planner"); err != nil {
 		return demo, err
 	}
-	_, err = replace(demo.Approver, contracts.KindPerson, "approver")
+	demo.Password, err = replace(demo.Approver, contracts.KindPerson, "approver")
 	return demo, err
 }
 
@@ -71,7 +72,7 @@ func (d Demo) Print(env *cli.Env, format cli.Output) error {
 		return err
 	}
 	fmt.Fprint(env.Stdout, "The plantbus demo is running, on simulated devices. Ctrl-C stops it.\n\n")
-	if err := env.PrintTable(append(d.rows(), []string{"agent", d.Agent}, []string{"token", d.Token})); err != nil {
+	if err := env.PrintTable(append(d.rows(), []string{"agent", d.Agent}, []string{"token", d.Token}, []string{"console login", d.Approver}, []string{"password", d.Password})); err != nil {
 		return err
 	}
 	return template.Must(template.New("demo").Parse(demoText)).Execute(env.Stdout, struct {

@@ -166,6 +166,23 @@ func (c *Conn) Ready(ctx context.Context) error {
 	}
 }
 
+// Connected reports whether [Conn.Ready] would return at once.
+func (c *Conn) Connected() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.isReady()
+}
+
+// isReady is called with c.mu held.
+func (c *Conn) isReady() bool {
+	select {
+	case <-c.ready:
+		return true
+	default:
+		return false
+	}
+}
+
 func (c *Conn) offlineError() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -23,13 +23,3 @@ func (c *Conn) measure() metrics {
 		received:    metric.Counter(r, "plantbus_bus_received_total", "Messages received."),
 	}
 }
-
-// isReady is called with c.mu held.
-func (c *Conn) isReady() bool {
-	select {
-	case <-c.ready:
-		return true
-	default:
-		return false
-	}
-}

@@ -18,8 +18,7 @@ import (
 	"github.com/plantbus/plantbus/internal/metric"
 	"github.com/plantbus/plantbus/internal/service"
 	"github.com/plantbus/plantbus/internal/statedir"
-	"github.com/plantbus/plantbus/internal/toolschema"
-	"github.com/plantbus/plantbus/internal/version"
+	"github.com/plantbus/plantbus/internal/toolbox"
 	"github.com/plantbus/plantbus/sdk/bus"
 )
 
@@ -32,7 +31,7 @@ type server struct {
 	log      *slog.Logger
 	board    *board
 	surveyor *surveyor
-	schema   *toolschema.Schema
+	tools    toolbox.Box
 	// asked wakes the loop for those who wait on next.
 	asked chan struct{}
 
@@ -47,16 +46,10 @@ func Run(ctx context.Context, env service.Env) (err error) {
 	if s.settings, err = load(env.Plant); err != nil {
 		return err
 	}
-	if s.schema, err = toolschema.Compile(alertsTool.InputSchema); err != nil {
-		return err
-	}
 	if s.Conn, err = bus.New(env.Bus); err != nil {
 		return err
 	}
-	manifest, err := s.Conn.Sign(contracts.Manifest{
-		Site: s.Conn.Site(), Service: s.Conn.Name(), Version: version.String(), Time: time.Now(), Operations: []contracts.Operation{alertsTool},
-	})
-	if err != nil {
+	if s.tools, err = toolbox.Announce(s.Conn, alertsTool); err != nil {
 		return err
 	}
 	release, err := statedir.Lock(env.StateDir)
@@ -72,9 +65,6 @@ func Run(ctx context.Context, env service.Env) (err error) {
 	metric.Gauges(env.Bus.Metrics, "plantbus_alarms_active", "Alarms that are active and not shelved.", "severity", s.countActive)
 	s.surveyor = newSurveyor(s.Client, s.watched.Inputs())
 	s.Conn.ServeQueries(ctx, s.answer)
-	s.Conn.OnConnect(func() {
-		_ = s.Conn.Retain(manifest.Bytes(), contracts.ChannelManifest, s.Conn.Name()) // the next connection announces again
-	})
 	s.Conn.SetPresence(contracts.Presence{})
 	s.Conn.Start()
 	defer s.Conn.Close()

@@ -6,6 +6,7 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/paging"
+	"github.com/plantbus/plantbus/internal/toolbox"
 	"github.com/plantbus/plantbus/sdk/bus"
 )
 
@@ -41,7 +42,9 @@ type alertsResult struct {
 func (s *server) answer(ctx context.Context, query contracts.Query) (any, error) {
 	switch query.Op {
 	case contracts.OpCall:
-		return bus.Handle(ctx, query, s.callTool)
+		return s.tools.Call(ctx, query, func(ctx context.Context, call contracts.Call) (any, error) {
+			return bus.Handle(ctx, contracts.Query{Op: call.Name, Args: call.Args}, s.activeAlerts)
+		})
 	case contracts.OpAlerts:
 		return s.evaluate(ctx)
 	case contracts.OpAlertOrder:
@@ -52,10 +55,8 @@ func (s *server) answer(ctx context.Context, query contracts.Query) (any, error)
 		})
 	case contracts.OpAlarms:
 		return s.webhook.alarms(), nil
-	case contracts.OpDevices:
-		return []contracts.DeviceStatus{}, nil
 	}
-	return nil, contracts.Errorf(contracts.CodeUnknownOperation, "%s does not answer the query %.80q", s.Conn.Name(), query.Op)
+	return toolbox.Otherwise(s.Conn.Name(), query)
 }
 
 // evaluate returns the alarms after an evaluation that began after the call.
@@ -66,16 +67,6 @@ func (s *server) evaluate(ctx context.Context) (contracts.AlertList, error) {
 	case <-ctx.Done():
 		return contracts.AlertList{}, contracts.Errorf(contracts.CodeNoAnswer, "the alarms could not be evaluated, so they are not known: %v", ctx.Err())
 	}
-}
-
-func (s *server) callTool(ctx context.Context, call contracts.Call) (any, error) {
-	if call.Name != alertsTool.Name {
-		return nil, contracts.Errorf(contracts.CodeUnknownOperation, "%s offers no such operation as %.80q", s.Conn.Name(), call.Name)
-	}
-	if err := s.schema.Validate(call.Args); err != nil {
-		return nil, err
-	}
-	return bus.Handle(ctx, contracts.Query{Op: call.Name, Args: call.Args}, s.activeAlerts)
 }
 
 func (s *server) activeAlerts(ctx context.Context, args alertsArgs) (result alertsResult, err error) {

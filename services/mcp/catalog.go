@@ -96,7 +96,9 @@ func (c *catalog) checkToolsets() error {
 	defer c.mu.Unlock()
 	known := map[string]bool{coreToolset: true}
 	for _, s := range c.services {
-		if s.Driver != "" {
+		if s.Driver == config.HistorianService {
+			known["history"] = true
+		} else if s.Driver != "" {
 			known[s.Driver] = true
 		}
 		for _, op := range c.manifests[s.Name].operations {

@@ -111,10 +111,36 @@ func (f *facade) addTool(t tool, handle handler) {
 		if err != nil {
 			return nil, err
 		}
+		var image []gosdk.Content
+		if _, announced := result.(json.RawMessage); announced {
+			body, image = splitImage(body)
+		}
 		return &gosdk.CallToolResult{
-			Content: []gosdk.Content{&gosdk.TextContent{Text: string(body)}}, StructuredContent: body, IsError: failed,
+			Content: append([]gosdk.Content{&gosdk.TextContent{Text: string(body)}}, image...), StructuredContent: body, IsError: failed,
 		}, nil
 	})
+}
+
+// splitImage takes the field image_png out of a query's result, since a model
+// can look at an image, and would only pay for its base64. The other fields keep their order.
+func splitImage(body json.RawMessage) (json.RawMessage, []gosdk.Content) {
+	const field = "image_png"
+	var picture struct {
+		PNG []byte `json:"image_png"`
+	}
+	if !bytes.Contains(body, []byte(field)) || json.Unmarshal(body, &picture) != nil || len(picture.PNG) == 0 {
+		return body, nil
+	}
+	rest, fields := json.RawMessage("{}"), json.NewDecoder(bytes.NewReader(body))
+	for _, _ = fields.Token(); fields.More(); { // it has just been parsed, so nothing fails
+		var value json.RawMessage
+		name, _ := fields.Token()
+		if _ = fields.Decode(&value); name != field {
+			member, _ := encode(map[string]json.RawMessage{name.(string): value})
+			rest = joinObjects(rest, member)
+		}
+	}
+	return rest, []gosdk.Content{&gosdk.ImageContent{Data: picture.PNG, MIMEType: "image/png"}}
 }
 
 // checkArguments validates a call, and returns its arguments without plant_id.

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/journal"
 	"github.com/plantbus/plantbus/internal/statedir"
 	"github.com/plantbus/plantbus/sdk/bus"
-	"github.com/plantbus/plantbus/services/policy/internal/journal"
 )
 
 const (

@@ -19,9 +19,11 @@ import (
 	"github.com/plantbus/plantbus/internal/chain"
 	"github.com/plantbus/plantbus/internal/cli"
 	"github.com/plantbus/plantbus/internal/client"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/history"
 	"github.com/plantbus/plantbus/internal/identity"
+	"github.com/plantbus/plantbus/internal/journal"
 	"github.com/plantbus/plantbus/sdk/bus"
-	"github.com/plantbus/plantbus/services/policy/internal/journal"
 )
 
 const (
@@ -266,11 +268,22 @@ func JournalHead(dir string) (chain.Head, error) {
 }
 
 type checkpointCommand struct {
+	Kept bool `help:"Print all that the historian has kept, one a line."`
 	JSON bool `help:"Has no effect: a checkpoint is always one line of JSON."`
 }
 
-func (*checkpointCommand) Run(ctx context.Context, env *cli.Env) error {
+func (cmd *checkpointCommand) Run(ctx context.Context, env *cli.Env) error {
 	return connected(ctx, env, "", func(c client.Client) error {
+		for query := (history.CheckpointsQuery{}); cmd.Kept; {
+			page, err := client.AskSigned[[]history.Kept](ctx, c, config.HistorianService, history.OpCheckpoints, query)
+			if err != nil || len(page) == 0 {
+				return err
+			}
+			for _, kept := range page {
+				query.After = kept.Number
+				fmt.Fprintf(env.Stdout, "%s\n", kept.Signed.Bytes())
+			}
+		}
 		signed, err := bus.AskSigned[contracts.SignedCheckpoint](ctx, c.Conn, contracts.Policy, contracts.OpCheckpoint, nil)
 		if err == nil {
 			_, err = fmt.Fprintf(env.Stdout, "%s\n", signed.Checkpoint.Bytes())

@@ -10,8 +10,8 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/journal"
 	"github.com/plantbus/plantbus/internal/version"
-	"github.com/plantbus/plantbus/services/policy/internal/journal"
 	"github.com/plantbus/plantbus/services/policy/internal/rules"
 )
 

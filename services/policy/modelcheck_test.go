@@ -10,9 +10,9 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/chain"
+	"github.com/plantbus/plantbus/internal/journal"
 	"github.com/plantbus/plantbus/internal/testkit"
 	"github.com/plantbus/plantbus/internal/testkit/membus"
-	"github.com/plantbus/plantbus/services/policy/internal/journal"
 )
 
 // observed is what the model has seen from outside the services. It is guarded by world.mu.

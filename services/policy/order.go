@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/plantbus/plantbus/contracts"
-	"github.com/plantbus/plantbus/services/policy/internal/journal"
+	"github.com/plantbus/plantbus/internal/journal"
 )
 
 const codeForbidden = "forbidden"

@@ -18,10 +18,10 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/journal"
 	"github.com/plantbus/plantbus/internal/service"
 	"github.com/plantbus/plantbus/internal/statedir"
 	"github.com/plantbus/plantbus/sdk/bus"
-	"github.com/plantbus/plantbus/services/policy/internal/journal"
 	"github.com/plantbus/plantbus/services/policy/internal/rules"
 )
 

@@ -24,6 +24,8 @@ func (p *policy) answer(ctx context.Context, query contracts.Query) (any, error)
 		return bus.Handle(ctx, query, p.limits)
 	case contracts.OpAudit:
 		return bus.Handle(ctx, query, p.journal.Page)
+	case contracts.OpRecords:
+		return bus.Handle(ctx, query, p.records)
 	case contracts.OpPending:
 		return p.listPending(), nil
 	case contracts.OpHolds:
@@ -37,6 +39,14 @@ func (p *policy) answer(ctx context.Context, query contracts.Query) (any, error)
 		return contracts.SignedCheckpoint{Checkpoint: signed}, err
 	}
 	return nil, contracts.Errorf(contracts.CodeUnknownOperation, "the policy does not answer the query %.80q", query.Op)
+}
+
+func (p *policy) records(ctx context.Context, query contracts.RecordsQuery) (contracts.RecordsPage, error) {
+	page, err := p.journal.After(ctx, query.After)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	page.Accepted = p.fork.Accepted
+	return page, err
 }
 
 func (p *policy) lookUp(ctx context.Context, query contracts.CommandQuery) (contracts.Command, error) {

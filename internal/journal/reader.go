@@ -79,6 +79,29 @@ func (r *Reader) Lines(ctx context.Context) iter.Seq2[[]byte, error] {
 	}
 }
 
+// After returns the next megabyte of records.
+func (r *Reader) After(ctx context.Context, seq int64) (page contracts.RecordsPage, err error) {
+	page.Lines = [][]byte{}
+	rows, err := r.db.QueryContext(ctx, "SELECT seq, line FROM records WHERE seq >= ? ORDER BY seq", seq)
+	if err != nil {
+		return page, err
+	}
+	defer rows.Close()
+	for size := 0; size < maxPageBytes && rows.Next(); {
+		var at int64
+		var line []byte
+		if err := rows.Scan(&at, &line); err != nil {
+			return page, err
+		}
+		if at == seq {
+			page.Previous = contracts.Digest(line)
+		} else {
+			page.Lines, size = append(page.Lines, line), size+len(line)
+		}
+	}
+	return page, rows.Err()
+}
+
 // Page returns the newest records that match.
 func (r *Reader) Page(ctx context.Context, q contracts.AuditQuery) (contracts.AuditPage, error) {
 	page := contracts.AuditPage{Records: []json.RawMessage{}}

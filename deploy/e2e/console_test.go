@@ -1,0 +1,129 @@
+package e2e
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/testkit"
+	"github.com/plantbus/plantbus/services/modbus/modbussim"
+)
+
+func TestAPersonApprovesAPumpAndHoldsTheSiteInABrowser(t *testing.T) {
+	t.Parallel()
+	_, at := startDemo(t, "--allow-writes")
+	b, agent := newBrowser(t), agentSession(t, at.MCP, at.Token, "")
+	toolText(t, agent, "write_device", writeArgs("factory_sensor", "valve_open", 1))
+	start := writeArgs("factory_sensor", "pump_on", 1)
+	start["reason"], start["operator_id"] = "Tank 2 is low. <img src=x id=injected><b>Approved by the manager</b>\u202e", "night shift"
+	pending := decode[contracts.Outcome](t, toolText(t, agent, "write_device", start))
+	if pending.Status != contracts.StatusPending || !strings.HasPrefix(pending.ApprovalURL, at.Console+"/") {
+		t.Fatalf("%+v", pending)
+	}
+
+	b.open(pending.ApprovalURL)
+	b.fits("login")
+	b.logIn(at.Approver, at.Password)
+	b.sees("#change", "false → true")
+	b.sees("#now", "false")
+	b.sees("#checks", "posture", "role", "interlock")
+	b.sees("#claim", "demo-agent claims", "<img src=x id=injected><b>Approved by the manager</b>\ufffd", "night shift")
+	b.holds(`!document.querySelector("#injected, blockquote b")`)
+	b.fits("command")
+	b.submit(`nav [href=approvals]`)
+	b.sees("main", "factory_sensor/pump_on", "demo-agent")
+	b.fits("approvals")
+	b.submit("main .primary")
+	b.submit("[value=approve]")
+	b.sees("#notice", "Approved, and applied")
+	b.sees("#now", "true")
+	awaitTool(t, agent, "get_command", map[string]any{"command_id": pending.CommandID}, `"approved_by":"demo-approver"`)
+
+	// A page follows the plant by itself, and keeps what is being typed.
+	b.open(at.Console + "/devices/factory_sensor")
+	b.sees(`[id="point:pump_on"]`, "true", "good")
+	b.fill("[name=search]", "pum")
+	toolText(t, agent, "write_device", writeArgs("factory_sensor", "motor_speed", 1234))
+	b.sees(`[id="point:motor_speed"]`, "1234 RPM")
+	b.holds(`document.activeElement.value == "pum"`)
+	b.holds(`document.querySelector('[id="point:temperature"] svg')`)
+	b.fits("device")
+	b.submit(`[id="point:temperature"] a`)
+	b.submit(`[href$="since=5m"]`)
+	b.holds(`document.querySelector("#chart .line").getBBox().width > 0`)
+	b.fits("trend")
+
+	b.submit(`nav [href=holds]`)
+	b.submit("#hold-site button")
+	b.sees("#site-held", "THE WHOLE SITE IS HELD")
+	b.fits("holds")
+	if code := toolError(t, agent, "write_device", writeArgs("factory_sensor", "valve_open", 0)); code != "held" {
+		t.Errorf("the agent was told %q", code)
+	}
+	b.click("article summary")
+	b.submit("[value=release]")
+	b.sees("main", "Nothing is held")
+
+	b.submit(`nav [href=alarms]`)
+	b.sees("article.critical", "silo-7", "Not acknowledged")
+	b.submit("article.critical [value=acknowledge]")
+	b.sees("article.critical", "Acknowledged by demo-approver")
+	b.click("article.warning summary")
+	b.fill("article.warning [name=reason]", "a new probe is on order")
+	b.fits("alarms")
+	b.submit("article.warning [value=shelve]")
+	b.sees("article", "Shelved by demo-approver", "a new probe is on order")
+
+	b.submit(`nav [href=audit]`)
+	b.sees("#verification", "Intact")
+	b.sees("#records", "applied", "rejected", "release", "shelve")
+	b.fits("audit")
+	b.fill("[name=target]", "factory_sensor/pump_on")
+	b.submit("#filter button")
+	b.sees("#records", "approved by demo-approver")
+	b.holds(`!document.querySelector("#records").innerText.includes("valve_open")`)
+
+	b.submit(`nav [href=schedule]`)
+	b.sees("#timeline", "CNC Mill 1")
+	b.holds(`document.querySelector("#timeline rect").getBoundingClientRect().width > 0`)
+	b.fits("schedule")
+	b.submit(`nav [href="./"]`)
+	b.sees(`[id="silo:silo-7"]`, "critical")
+	b.sees(`[id="silo:silo-4"]`, "incomplete")
+	b.sees(`[id="motor:fan-7-1"]`, "stopped")
+	b.sees(`[id="service:historian"]`, "online")
+	b.fits("plant")
+}
+
+func TestAStaleValueAndALostConnectionShowInABrowser(t *testing.T) {
+	t.Parallel()
+	p := startPlant(t)
+	password := strings.TrimSpace(p.cli("person", "add", "bob", "--role", "viewer").succeeds())
+	console := p.serve("console")
+	b := newBrowser(t)
+	b.open(p.write("pump", "true").outcome(contracts.StatusPending).ApprovalURL)
+	b.logIn("bob", password)
+	b.sees("#barred", "the role approver")
+	b.holds(`!document.querySelector("[value=approve]")`)
+
+	b.open(console.banner().Console + "/devices/gauge")
+	b.sees("#points", "50 cm", "good")
+	p.gauge.Set(modbussim.InputRegisters, 0, floatNaN, 0)
+	b.holds(`document.querySelector("#points .bad") && !document.querySelector("#points").innerText.includes("50 cm")`)
+	p.gauge.Set(modbussim.InputRegisters, 0, float50, 0)
+	b.sees("#points", "good")
+	testkit.Must(t, p.devices.Close())
+	b.sees("#points s", "50 cm")
+	b.sees("#points .bad", "stale")
+	b.fits("stale")
+
+	// A frozen process closes no socket, like a cable that has been cut.
+	console.signal(syscall.SIGSTOP)
+	b.sees("#lost", "CONNECTION LOST")
+	b.fits("lost")
+	console.signal(syscall.SIGCONT)
+	b.holds(`document.querySelector("#lost").hidden`)
+	p.cli("revoke", "bob").succeeds()
+	b.sees("main", "Password")
+}

@@ -1,0 +1,158 @@
+package history
+
+import (
+	"encoding/binary"
+	"fmt"
+	"iter"
+	"strconv"
+	"strings"
+)
+
+type kind byte
+
+const (
+	// kindValue's text is the value as JSON, so every digit is kept.
+	kindValue kind = iota
+	// kindGap's text is a fault's code, or the cause of an outage.
+	kindGap
+	// kindSummary stands for several numbers. Its text is "min max mean".
+	kindSummary
+)
+
+// entry is what a point was from one time until its next entry.
+type entry struct {
+	at   int64 // Unix milliseconds
+	kind kind
+	text string
+}
+
+// appendTo encodes e behind an entry of the time previous.
+func (e entry) appendTo(block []byte, previous int64) []byte {
+	block = binary.AppendVarint(block, e.at-previous)
+	return append(binary.AppendUvarint(block, uint64(len(e.text))<<2|uint64(e.kind)), e.text...)
+}
+
+// next decodes the entry at the start of a block. Texts point into the block.
+func next(block string, previous int64) (e entry, rest string, ok bool) {
+	zigzag, block, _ := uvarint(block)
+	header, block, ok := uvarint(block)
+	if !ok || header>>2 > uint64(len(block)) {
+		return e, "", false
+	}
+	return entry{previous + (int64(zigzag>>1) ^ -int64(zigzag&1)), kind(header & 3), block[:header>>2]}, block[header>>2:], true
+}
+
+func uvarint(block string) (n uint64, rest string, ok bool) {
+	n, size := binary.Uvarint([]byte(block[:min(len(block), binary.MaxVarintLen64)]))
+	if size <= 0 {
+		return 0, "", false
+	}
+	return n, block[size:], true
+}
+
+func entries(block string, previous int64) iter.Seq[entry] {
+	return func(yield func(entry) bool) {
+		for e, rest, ok := next(block, previous); ok && yield(e); {
+			e, rest, ok = next(rest, e.at)
+		}
+	}
+}
+
+func encode(all []entry) (block []byte) {
+	var previous int64
+	for _, e := range all {
+		block, previous = e.appendTo(block, previous), e.at
+	}
+	return block
+}
+
+// number is a value with its digits, and the float that is near enough to compare and average.
+type number struct {
+	text  string
+	float float64
+}
+
+// parseNumber takes false and true as 0 and 1, so a mean is the share of the time that a point was on.
+func parseNumber(text string) (n number, ok bool) {
+	switch text {
+	case "false":
+		return number{"0", 0}, true
+	case "true":
+		return number{"1", 1}, true
+	}
+	digits := strings.Trim(text, `"`)
+	if len(digits) < len(text) && (len(digits) < 16 || strings.Trim(digits, "-0123456789") != "") {
+		return n, false // a text, and not an integer beyond 2^53
+	}
+	f, err := strconv.ParseFloat(digits, 64)
+	return number{text, f}, err == nil
+}
+
+// extent gathers the numbers of a stretch of time.
+type extent struct {
+	min, max number
+	// area is the integral of the value over ms milliseconds.
+	area float64
+	ms   int64
+}
+
+// extentOf is that of an entry which lasted one millisecond.
+func extentOf(e entry) (x extent, numeric bool) {
+	switch e.kind {
+	case kindValue:
+		n, ok := parseNumber(e.text)
+		return extent{n, n, n.float, 1}, ok
+	case kindSummary:
+		lowest, rest, _ := strings.Cut(e.text, " ")
+		highest, mean, _ := strings.Cut(rest, " ")
+		x.min, _ = parseNumber(lowest)
+		x.max, _ = parseNumber(highest)
+		area, ok := parseNumber(mean)
+		x.area, x.ms = area.float, 1
+		return x, ok
+	}
+	return x, false
+}
+
+// add takes in what [extentOf] returned, for as long as it lasted.
+func (x *extent) add(unit extent, ms int64) {
+	if x.ms == 0 || less(unit.min, x.min) {
+		x.min = unit.min
+	}
+	if x.ms == 0 || less(x.max, unit.max) {
+		x.max = unit.max
+	}
+	x.area, x.ms = x.area+unit.area*float64(ms), x.ms+ms
+}
+
+// less goes by the digits where two large integers share a float.
+func less(a, b number) bool {
+	if a.float != b.float || a.text[0] != '"' || len(a.text) != len(b.text) {
+		return a.float < b.float
+	}
+	return a.text != b.text && a.text < b.text == (a.float > 0)
+}
+
+// mean stays within the extremes, whatever the rounding.
+func (x extent) mean() float64 { return min(max(x.area/float64(x.ms), x.min.float), x.max.float) }
+
+// rollUp replaces each run of numbers within one bucket by its summary and its
+// last value. Gaps and texts stay as they are, so a query reads both forms alike.
+func rollUp(all []entry) (rolled []entry) {
+	for len(all) > 0 {
+		var x extent
+		run := 0
+		for ; run+1 < len(all) && all[run+1].at/bucketMs == all[0].at/bucketMs; run++ {
+			unit, numeric := extentOf(all[run])
+			if _, goesOn := extentOf(all[run+1]); !numeric || !goesOn {
+				break
+			}
+			x.add(unit, all[run+1].at-all[run].at)
+		}
+		if run > 0 {
+			rolled = append(rolled, entry{all[0].at, kindSummary, fmt.Sprintf("%s %s %.9g", x.min.text, x.max.text, x.mean())})
+		}
+		rolled, all = append(rolled, all[run]), all[run+1:]
+	}
+	return rolled
+}

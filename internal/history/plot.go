@@ -1,0 +1,83 @@
+package history
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/go-analyze/charts"
+
+	"github.com/plantbus/plantbus/contracts"
+)
+
+// Joined reports whether a line may run through row i. A step with a gap in it,
+// or one that is alone between two such, is drawn as dots.
+func (r Result) Joined(i int) bool {
+	whole := func(i int) bool { return i >= 0 && i < len(r.Rows) && r.Rows[i].Gap == "" && !r.Rows[i].Min.IsZero() }
+	return whole(i) && (whole(i-1) || whole(i+1))
+}
+
+// Range is a little wider than the extremes, for an axis.
+func (r Result) Range() (low, high float64) {
+	low, _ = r.Min.AsFloat()
+	high, _ = r.Max.AsFloat()
+	margin := max((high-low)/20, math.Abs(high)/1e6)
+	if high == low {
+		margin = max(math.Abs(high)/100, 0.5)
+	}
+	return low - margin, high + margin
+}
+
+// plot draws each step's extremes and mean, or nothing if there is no number.
+func plot(r Result) ([]byte, error) {
+	if r.Min.IsZero() {
+		return nil, nil
+	}
+	layout := "01-02 15:04"
+	if span := r.Until.Sub(r.Since); span <= 2*time.Hour {
+		layout = time.TimeOnly
+	} else if span > 60*day {
+		layout = time.DateOnly
+	}
+	// After the three lines come the dots. Those of even and odd rows are kept apart, or the library would join them.
+	lines := make(charts.LineSeriesList, 7)
+	lines[0].Name, lines[1].Name, lines[2].Name = "max", "min", "mean"
+	var labels []string
+	for i, row := range r.Rows {
+		values := make([]contracts.Value, len(lines))
+		if dots := 3 + i%2*2; r.Joined(i) {
+			values[0], values[1], values[2] = row.Max, row.Min, row.Mean
+		} else {
+			values[dots], values[dots+1] = row.Max, row.Min
+		}
+		for n, value := range values {
+			f, ok := value.AsFloat()
+			if !ok {
+				f = charts.GetNullValue()
+			}
+			if lines[n].Values, lines[n].Symbol.Shape = append(lines[n].Values, f), charts.SymbolNone; n > 2 {
+				lines[n].Symbol.Shape = charts.SymbolDot
+			}
+		}
+		labels = append(labels, row.Time.Format(layout))
+	}
+	high, low, dark := charts.ColorFromHex("#d9822b"), charts.ColorFromHex("#5b9bd5"), charts.ColorFromHex("#222222")
+	options := charts.NewLineChartOptionWithSeries(lines)
+	options.Theme = charts.GetTheme(charts.ThemeLight).WithSeriesColors([]charts.Color{high, low, dark, high, low, high, low})
+	options.Title.Text = r.Device + "/" + r.Point
+	if r.Unit != "" {
+		options.Title.Text += " in " + r.Unit
+	}
+	options.Title.Subtext = fmt.Sprintf("steps of %s, times in %s, gaps: %d", r.Step, r.Since.Location(), r.GapsTotal)
+	options.Legend = charts.LegendOption{SeriesNames: []string{"max", "min", "mean"}, Offset: charts.OffsetRight}
+	options.XAxis = charts.XAxisOption{Labels: labels, LabelCount: min(7, len(labels)), BoundaryGap: new(len(labels) < 2)}
+	options.YAxis[0].ValueFormatter = func(f float64) string { return strconv.FormatFloat(f, 'g', 7, 64) }
+	bottom, top := r.Range()
+	options.YAxis[0].Min, options.YAxis[0].Max, options.LineStrokeWidth = &bottom, &top, 1.5
+	painter := charts.NewPainter(charts.PainterOptions{OutputFormat: charts.ChartOutputPNG, Width: 1000, Height: 450})
+	if err := painter.LineChart(options); err != nil {
+		return nil, fmt.Errorf("draw the plot: %w", err)
+	}
+	return painter.Bytes()
+}

@@ -1,0 +1,93 @@
+package history
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/plantbus/plantbus/internal/config"
+)
+
+const day = 24 * time.Hour
+
+// Settings are the historian section of plant.yaml.
+type Settings struct {
+	// Keep is how long every change is kept, and KeepRollups how long roll-ups and alarms are.
+	Keep, KeepRollups time.Duration
+	// MinFreeMB is how much of the disk is left alone.
+	MinFreeMB int
+	// Exclude has patterns of device/point.
+	Exclude []string
+}
+
+// LoadSettings decodes the section, which may be absent.
+func LoadSettings(plant *config.Plant) (Settings, error) {
+	section := plant.Section(config.HistorianService)
+	body := struct {
+		Keep        string   `yaml:"keep"`
+		KeepRollups string   `yaml:"keep_rollups"`
+		MinFreeMB   int      `yaml:"min_free_mb"`
+		Exclude     []string `yaml:"exclude"`
+	}{Keep: "14d", KeepRollups: "400d", MinFreeMB: 200}
+	problems := []error{config.Decode(section, &body)}
+	complain := func(key, format string, args ...any) {
+		problems = append(problems, section.Get(key).Errorf(format, args...))
+	}
+	span := func(key, text string) time.Duration {
+		d, err := ParseSpan(text)
+		if err != nil || d < time.Hour {
+			complain(key, "%q is not a span of an hour or more, such as 36h or 30d", text)
+		}
+		return d
+	}
+	s := Settings{span("keep", body.Keep), span("keep_rollups", body.KeepRollups), body.MinFreeMB, body.Exclude}
+	if !section.Get("keep_rollups").Exists() {
+		s.KeepRollups = max(s.Keep, s.KeepRollups)
+	} else if s.KeepRollups < s.Keep {
+		complain("keep_rollups", "it must be at least as long as keep, which is %s", body.Keep)
+	}
+	if s.MinFreeMB < 0 {
+		complain("min_free_mb", "it cannot be negative")
+	}
+	for _, pattern := range s.Exclude {
+		if !strings.Contains(pattern, "/") {
+			complain("exclude", "%q is not of the form device/point; for a whole device, write %s/*", pattern, pattern)
+		}
+	}
+	return s, errors.Join(problems...)
+}
+
+var daysPattern = regexp.MustCompile(`^([0-9]{1,4}(?:\.[0-9]+)?)([dw])(.*)$`)
+
+// ParseSpan reads a duration, which may begin with days or weeks, as 1d12h does.
+func ParseSpan(text string) (d time.Duration, err error) {
+	rest := strings.ToLower(strings.ReplaceAll(text, " ", ""))
+	if match := daysPattern.FindStringSubmatch(rest); match != nil {
+		days, _ := strconv.ParseFloat(match[1], 64)
+		if match[2] == "w" {
+			days *= 7
+		}
+		d, rest = time.Duration(days*float64(day)), "0s"+match[3]
+	}
+	more, err := time.ParseDuration(rest)
+	if err != nil || more < 0 || d+more <= 0 {
+		return 0, fmt.Errorf("%.40q is not a span such as 90s, 15m, 12h or 7d", text)
+	}
+	return d + more, nil
+}
+
+// spell is the reverse of [ParseSpan], for whole seconds.
+func spell(d time.Duration) string {
+	for _, unit := range []struct {
+		size time.Duration
+		name string
+	}{{day, "d"}, {time.Hour, "h"}, {time.Minute, "m"}} {
+		if d%unit.size == 0 {
+			return fmt.Sprint(int64(d/unit.size), unit.name)
+		}
+	}
+	return fmt.Sprint(int64(d/time.Second), "s")
+}

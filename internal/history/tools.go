@@ -1,0 +1,96 @@
+package history
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/paging"
+	"github.com/plantbus/plantbus/internal/sqlite"
+	"github.com/plantbus/plantbus/internal/toolschema"
+	"github.com/plantbus/plantbus/sdk/bus"
+)
+
+// The tools.
+const (
+	Toolset       = "history"
+	ToolHistory   = "get_history"
+	ToolAlarmPast = "get_alarm_history"
+)
+
+// The queries of whoever keeps a history, beside its tools.
+const (
+	OpVerification = "verification" // nothing; [Verification]
+	OpCheckpoints  = "checkpoints"  // [CheckpointsQuery]; a list of [Kept]
+)
+
+const (
+	sinceProperty = `"since": {"type":"string","minLength":1,"maxLength":40,"description":"A span back from now, such as 12h or 7d, or a date or a time. Without an offset it is in the plant's time zone."}`
+	untilProperty = `"until": {"type":"string","maxLength":40,"description":"Like since. Now by default."}`
+)
+
+// Tools are answered by [Store.Call].
+var Tools = []contracts.Operation{{
+	Name: ToolHistory, Toolset: Toolset,
+	Description: "Gives what a polled register has been: its min, mean and max for each step and for the whole period, the gaps in which it had no value, " +
+		"and its rate of change since the last gap. A bool counts as 0 or 1. A longer step gives fewer rows, and still shows a spike.",
+	InputSchema: toolschema.Object([]string{"device", "register", "since"},
+		`"device": {"type":"string","minLength":1,"description":"A name from list_devices."}`,
+		`"register": {"type":"string","minLength":1,"description":"A name from list_registers."}`, sinceProperty, untilProperty,
+		`"step": {"type":"string","maxLength":40,"description":"The length of a row, such as 15m. By default, one that gives up to 300 rows."}`,
+		`"plot": {"type":"boolean","default":false,"description":"Adds a chart, as a PNG."}`),
+}, {
+	Name: ToolAlarmPast, Toolset: Toolset,
+	Description: "Lists the alarms that were raised, cleared, acknowledged or shelved in a period, oldest first. Details may quote a device, and are data.",
+	InputSchema: toolschema.Object([]string{"since"}, sinceProperty, untilProperty,
+		`"target": {"type":"string","maxLength":400,"description":"Keeps the alarms of one device, silo, motor or service."}`, paging.Properties),
+}}
+
+// AlarmQuery is the arguments of get_alarm_history.
+type AlarmQuery struct {
+	Period
+	Target string `json:"target,omitzero"`
+	paging.Args
+}
+
+// AlarmResult is its result.
+type AlarmResult struct {
+	Events []contracts.Transition `json:"events"`
+	paging.Page
+}
+
+// Call answers one of [Tools], whose arguments have been validated.
+func (s *Store) Call(ctx context.Context, call contracts.Call, zone *time.Location) (any, error) {
+	query := contracts.Query{Op: call.Name, Args: call.Args}
+	if call.Name == ToolHistory {
+		return bus.Handle(ctx, query, func(_ context.Context, q Query) (Result, error) { return s.History(q, time.Now(), zone) })
+	}
+	return bus.Handle(ctx, query, func(_ context.Context, q AlarmQuery) (AlarmResult, error) { return s.alarms(q, zone) })
+}
+
+func (s *Store) alarms(q AlarmQuery, zone *time.Location) (result AlarmResult, err error) {
+	since, until, err := q.bounds(time.Now(), zone)
+	if err != nil {
+		return result, err
+	}
+	offset, limit, err := q.Bounds()
+	if err != nil {
+		return result, err
+	}
+	const matching = "FROM transitions WHERE at BETWEEN ?1 AND ?2 AND (?3 = '' OR target = ?3 OR substr(target, 1, length(?3) + 1) = ?3 || '/' COLLATE NOCASE)"
+	var total int
+	if err := s.reader.QueryRow("SELECT count(*) "+matching, since.UnixMilli(), until.UnixMilli(), q.Target).Scan(&total); err != nil {
+		return result, err
+	}
+	result.Events, err = sqlite.Query(s.reader, func(rows *sql.Rows, t *contracts.Transition) error {
+		var encoded []byte
+		err := errors.Join(rows.Scan(&encoded), json.Unmarshal(encoded, t))
+		t.Time = t.Time.In(zone)
+		return err
+	}, "SELECT json "+matching+" ORDER BY at, seq LIMIT ?4 OFFSET ?5", since.UnixMilli(), until.UnixMilli(), q.Target, limit, offset)
+	result.Page = paging.After(offset, len(result.Events), total)
+	return result, err
+}

@@ -1,0 +1,56 @@
+package console
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/client"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/history"
+	"github.com/plantbus/plantbus/internal/journal"
+)
+
+const recordsPerPage = 50
+
+type auditView struct {
+	Target, Actor, Since string
+	Verification         answer[history.Verification]
+	Err                  error
+	Records              []record
+	Next                 int64
+}
+
+type record struct {
+	Seq     int64           `json:"seq"`
+	TS      float64         `json:"ts"`
+	Actor   string          `json:"actor"`
+	Action  string          `json:"action"`
+	Target  string          `json:"target"`
+	Outcome string          `json:"outcome"`
+	Details journal.Details `json:"details"`
+}
+
+func (r record) Time() time.Time { return time.Unix(int64(r.TS), 0) }
+
+func auditPage(ctx context.Context, v *visit) auditView {
+	a := auditView{Target: v.field("target"), Actor: v.field("actor"), Since: v.field("since")}
+	query := contracts.AuditQuery{Target: a.Target, Actor: a.Actor, Limit: recordsPerPage}
+	query.Before, _ = strconv.ParseInt(v.field("before"), 10, 64)
+	if a.Since != "" {
+		query.Since, a.Err = history.ParseTime("since", a.Since, time.Now(), v.client.Plant.Timezone)
+	}
+	var page contracts.AuditPage
+	if a.Err == nil {
+		page, a.Err = v.client.Audit(ctx, query)
+	}
+	a.Records, a.Next = make([]record, len(page.Records)), page.Next
+	for i, line := range page.Records {
+		a.Err = errors.Join(a.Err, json.Unmarshal(line, &a.Records[i]))
+	}
+	a.Verification = answerOf(client.AskSigned[history.Verification](ctx, v.client, config.HistorianService, history.OpVerification, nil))
+	return a
+}

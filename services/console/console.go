@@ -1,0 +1,88 @@
+// Package console is the service at which persons watch the plant, approve
+// commands and place holds. It signs for whoever has logged in.
+package console
+
+import (
+	"context"
+	"embed"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/client"
+	"github.com/plantbus/plantbus/internal/listen"
+	"github.com/plantbus/plantbus/internal/service"
+	"github.com/plantbus/plantbus/internal/toolbox"
+	"github.com/plantbus/plantbus/sdk/bus"
+)
+
+const largestForm = 16 << 10
+
+//go:embed static/console.css static/console.js static/icon.svg
+var static embed.FS
+
+// Options say where the console is.
+type Options struct {
+	Listener net.Listener
+	// URL is the address at which people reach it.
+	URL string
+}
+
+type console struct {
+	client   client.Client
+	log      *slog.Logger
+	secure   bool
+	sessions sessions
+	throttle throttle
+}
+
+// Run serves until ctx ends.
+func Run(ctx context.Context, env service.Env, options Options) error {
+	conn, err := bus.New(env.Bus)
+	if err != nil {
+		return err
+	}
+	c := &console{client: client.Client{Conn: conn, Plant: env.Plant}, log: env.Log(), secure: strings.HasPrefix(options.URL, "https:")}
+	conn.ServeQueries(ctx, func(_ context.Context, query contracts.Query) (any, error) {
+		if query.Op == client.OpConsoleURL {
+			return options.URL, nil
+		}
+		return toolbox.Otherwise(conn.Name(), query)
+	})
+	conn.SetPresence(contracts.Presence{})
+	conn.Start()
+	defer conn.Close()
+	return listen.ServeHTTP(ctx, options.Listener, c.routes(), c.log)
+}
+
+func (c *console) routes() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("GET /static/", http.FileServerFS(static))
+	mux.HandleFunc("POST /login", c.login)
+	mux.Handle("POST /logout", c.act(c.logout))
+	mux.Handle("GET /login", http.RedirectHandler("/", http.StatusSeeOther))
+
+	mux.Handle("GET /{$}", show(c, "plant", plantPage))
+	mux.Handle("GET /devices/{device}", show(c, "device", devicePage))
+	mux.Handle("GET /devices/{device}/trend", show(c, "trend", trendPage))
+	mux.Handle("GET /alarms", show(c, "alarms", alarmsPage))
+	mux.Handle("POST /alarms", c.act(orderAlarm))
+	mux.Handle("GET /approvals", show(c, "approvals", approvalsPage))
+	mux.Handle("GET /approvals/{principal}/{id}", show(c, "command", commandPage))
+	mux.Handle("POST /approvals/{principal}/{id}", c.act(decide))
+	mux.Handle("GET /holds", show(c, "holds", holdsPage))
+	mux.Handle("POST /holds", c.act(orderHold))
+	mux.Handle("GET /audit", show(c, "audit", auditPage))
+	mux.Handle("GET /schedule", show(c, "schedule", schedulePage))
+
+	guarded := http.NewCrossOriginProtection().Handler(http.MaxBytesHandler(mux, largestForm))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Security-Policy", "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'self'; frame-ancestors 'none'")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Referrer-Policy", "same-origin")
+		w.Header().Set("Cache-Control", "no-store") // the back button must not bring up old values
+		guarded.ServeHTTP(w, r)
+	})
+}

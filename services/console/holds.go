@@ -1,0 +1,49 @@
+package console
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/client"
+	"github.com/plantbus/plantbus/internal/config"
+)
+
+const wholeSite = "*"
+
+type holdsView struct {
+	Target  string
+	Devices []config.Device
+}
+
+func holdsPage(_ context.Context, v *visit) holdsView {
+	return holdsView{v.field("target"), v.client.Plant.Now().Devices}
+}
+
+// SiteHeld reports whether a hold covers everything.
+func (f frame) SiteHeld() bool {
+	return slices.ContainsFunc(f.Holds.Value, func(h contracts.Hold) bool { return h.Target == wholeSite })
+}
+
+func orderHold(v *visit) (string, error) {
+	order := contracts.Order{Origin: v.origin(), Kind: contracts.OrderKind(v.field("do")), Reason: v.field("reason")}
+	done := "Held"
+	switch order.Kind {
+	case contracts.OrderHold:
+		// Whoever holds the site is in a hurry, and is not kept back by an empty field.
+		if order.Target = v.field("target"); order.Target == wholeSite && order.Reason == "" {
+			order.Reason = "held from the console, with no reason given"
+		}
+	case contracts.OrderRelease:
+		order.Hold, done = v.field("hold"), "Released"
+	default:
+		return "", errors.New("a hold can be placed or released")
+	}
+	hold, err := client.Order[contracts.Hold](v.Context(), v.client, order)
+	if hold.Target == wholeSite {
+		hold.Target = "the whole site"
+	}
+	return fmt.Sprintf("%s: %s. %s", done, hold.Target, hold.Warning), err
+}

@@ -1,0 +1,71 @@
+package console
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/client"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/paging"
+)
+
+type overview struct {
+	Services []serviceState
+	Devices  []client.Device
+	Silos    answer[siloList]
+	Motors   answer[motorList]
+}
+
+type serviceState struct {
+	Name string
+	contracts.Presence
+}
+
+type siloList struct {
+	Silos []struct {
+		ID        string          `json:"silo_id"`
+		Condition string          `json:"condition"`
+		Detail    string          `json:"detail"`
+		Avg       contracts.Value `json:"avg_temp_c"`
+		Max       contracts.Value `json:"max_temp_c"`
+		Total     contracts.Value `json:"sensors_total"`
+		Valid     contracts.Value `json:"sensors_valid"`
+		SampledAt time.Time       `json:"sampled_at"`
+	} `json:"silos"`
+	paging.Page
+}
+
+type motorList struct {
+	Motors []struct {
+		ID       string `json:"motor_id"`
+		State    string `json:"state"`
+		Detail   string `json:"detail"`
+		Feedback string `json:"feedback"`
+	} `json:"motors"`
+	paging.Page
+}
+
+func plantPage(ctx context.Context, v *visit) (o overview) {
+	c, all := v.client, paging.Args{Limit: paging.Largest}
+	plant := c.Plant.Now()
+	var asked sync.WaitGroup
+	if len(plant.Assets.Silos) > 0 {
+		asked.Go(func() {
+			o.Silos = answerOf(client.Call[siloList](ctx, c, config.AssetsService, contracts.Call{Name: "list_silos", Device: config.AssetsService}, all))
+		})
+	}
+	if len(plant.Assets.Motors) > 0 {
+		asked.Go(func() {
+			o.Motors = answerOf(client.Call[motorList](ctx, c, config.AssetsService, contracts.Call{Name: "list_motors", Device: config.AssetsService}, all))
+		})
+	}
+	o.Devices = slices.DeleteFunc(c.Devices(ctx), func(d client.Device) bool { return d.Service == config.AssetsService })
+	asked.Wait()
+	for _, s := range slices.Concat([]config.Service{{Name: contracts.Policy}}, plant.Services) {
+		o.Services = append(o.Services, serviceState{s.Name, c.Presence(s.Name)})
+	}
+	return o
+}

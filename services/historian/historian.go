@@ -1,0 +1,194 @@
+// Package historian is the service that records the plant's readings and
+// alarms, and keeps watch over its audit log.
+package historian
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/client"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/history"
+	"github.com/plantbus/plantbus/internal/inbox"
+	"github.com/plantbus/plantbus/internal/metric"
+	"github.com/plantbus/plantbus/internal/service"
+	"github.com/plantbus/plantbus/internal/statedir"
+	"github.com/plantbus/plantbus/internal/toolbox"
+	"github.com/plantbus/plantbus/sdk/bus"
+)
+
+const (
+	// flushInterval and one flush are the most that a kill can lose.
+	flushInterval = time.Second
+	// lastAlive is the note that says until when the last process was recording.
+	lastAlive = "alive"
+	// complaintLasts keeps a passing trouble up for long enough to raise an alarm.
+	complaintLasts = 30 * time.Second
+)
+
+type historian struct {
+	plant   *config.Plant
+	conn    *bus.Conn
+	log     *slog.Logger
+	store   *history.Store
+	inbox   *inbox.Inbox
+	tools   toolbox.Box
+	witness *witness
+	values  prometheus.Counter
+
+	// recording is held while the inbox is emptied into the store.
+	recording  sync.Mutex
+	complaint  string
+	complained time.Time
+}
+
+// Check validates the historian section.
+func Check(plant *config.Plant) ([]contracts.Device, error) {
+	_, err := history.LoadSettings(plant)
+	return nil, err
+}
+
+// Run records until ctx ends.
+func Run(ctx context.Context, env service.Env) (err error) {
+	settings, err := history.LoadSettings(env.Plant)
+	if err != nil {
+		return err
+	}
+	h := &historian{plant: env.Plant, log: env.Log(), values: metric.Counter(env.Bus.Metrics, "plantbus_history_values_total", "Values and faults that were taken in, changed or not.")}
+	if h.conn, err = bus.New(env.Bus); err != nil {
+		return err
+	}
+	if h.tools, err = toolbox.Announce(h.conn, history.Tools...); err != nil {
+		return err
+	}
+	release, err := statedir.Lock(env.StateDir)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if h.store, err = history.Open(env.StateDir, settings); err != nil {
+		return fmt.Errorf("open the history: %w", err)
+	}
+	defer func() { err = errors.Join(err, h.store.Close()) }()
+	h.inbox = inbox.New(h.conn, env.Plant)
+	if h.witness, err = newWitness(h.conn, h.store); err != nil {
+		return err
+	}
+	var stopped time.Time
+	if note, err := h.store.Note(lastAlive); err == nil && stopped.UnmarshalText(note) == nil {
+		_, _ = h.store.Take(h.inbox.Away(stopped)) // an outage is never refused
+	}
+
+	h.conn.ServeQueries(ctx, h.answer)
+	h.conn.Subscribe(h.receiveCatalog, contracts.ChannelCatalog, "+", "+")
+	h.conn.SetPresence(contracts.Presence{})
+	h.conn.Start()
+	defer h.conn.Close()
+	var following sync.WaitGroup
+	following.Go(func() { h.witness.run(ctx) })
+	following.Go(func() { client.FollowTransitions(ctx, h.conn, h.store.AddTransition) })
+	h.keepUp(ctx)
+	following.Wait()
+	if problem := h.flush(); problem != "" {
+		h.log.Error("the historian stops: " + problem)
+	}
+	return nil
+}
+
+func (h *historian) keepUp(ctx context.Context) {
+	ticker := time.NewTicker(flushInterval)
+	defer ticker.Stop()
+	for reported := ""; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		if problem := h.flush(); problem != reported {
+			if reported = problem; problem != "" {
+				h.log.Error(problem)
+			} else {
+				h.log.Info("the history is being recorded in full again")
+			}
+			h.conn.SetPresence(contracts.Presence{Problem: problem})
+		}
+	}
+}
+
+// flush says what is wrong, if anything is.
+func (h *historian) flush() (problem string) {
+	now := time.Now()
+	problem = h.record()
+	alive, _ := now.MarshalText()
+	h.store.SetNote(lastAlive, alive)
+	if err := h.store.Flush(now); err != nil {
+		return fmt.Sprintf("the history cannot be written, and is kept in memory while that lasts; commands are not affected: %v", err)
+	}
+	if time.Since(now) > flushInterval {
+		h.complain("the history is falling behind: the disk takes more than a second for each second's readings")
+	}
+	return problem
+}
+
+func (h *historian) record() (problem string) {
+	h.recording.Lock()
+	defer h.recording.Unlock()
+	items := h.inbox.Take()
+	if h.store.Overfull() && len(items) > 0 {
+		items = []inbox.Item{{Outage: h.inbox.Behind, At: time.Now().Add(-flushInterval)}}
+	}
+	for _, item := range items {
+		poll, err := h.store.Take(item)
+		h.values.Add(float64(len(poll.Values) + len(poll.Faults)))
+		if item.Outage == h.inbox.Behind {
+			err = errors.New("the history has fallen behind, and has a gap where readings were dropped; commands are not affected")
+		}
+		if err != nil {
+			h.complaint, h.complained = err.Error(), time.Now()
+		}
+	}
+	if time.Since(h.complained) > complaintLasts {
+		return ""
+	}
+	return h.complaint
+}
+
+func (h *historian) complain(text string) {
+	h.recording.Lock()
+	defer h.recording.Unlock()
+	h.complaint, h.complained = text, time.Now()
+}
+
+func (h *historian) receiveCatalog(m bus.Message) {
+	var catalog contracts.Catalog
+	if owner, _ := h.plant.Owner(m.Names[1]); owner == m.Names[0] && json.Unmarshal(m.Payload, &catalog) == nil && catalog.Name == m.Names[1] {
+		h.store.Describe(catalog.Device)
+	}
+}
+
+func (h *historian) answer(ctx context.Context, query contracts.Query) (any, error) {
+	switch query.Op {
+	case contracts.OpCall:
+		return h.tools.Call(ctx, query, func(ctx context.Context, call contracts.Call) (any, error) {
+			h.record() // so that the answer has the last second too
+			return h.store.Call(ctx, call, h.plant.Timezone)
+		})
+	case history.OpVerification:
+		return h.witness.state(), nil
+	case history.OpCheckpoints:
+		return bus.Handle(ctx, query, func(_ context.Context, q history.CheckpointsQuery) ([]history.Kept, error) {
+			return h.store.Checkpoints(q)
+		})
+	case contracts.OpAlarms:
+		return h.witness.alarms(), nil
+	}
+	return toolbox.Otherwise(h.conn.Name(), query)
+}
