@@ -133,7 +133,10 @@ func (t *trial) result(ctx context.Context, a attempt, want contracts.Status) (c
 	defer cancel()
 	result, err := t.bus.Result(ctx, a.Permit)
 	if err == nil && result.Status != want {
-		err = fmt.Errorf("the result should be %s, and is %s (%v)", want, result.Status, result.Error)
+		err = fmt.Errorf("the result should be %s, and is %s", want, result.Status)
+		if result.Error != nil {
+			err = fmt.Errorf("%w (%w)", err, result.Error)
+		}
 	}
 	return result, err
 }

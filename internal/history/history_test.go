@@ -54,8 +54,8 @@ func (r *rig) poll(at, staleAfter time.Duration, value contracts.Value) {
 
 func (r *rig) flush(at time.Duration) { testkit.Must(r.t, r.Flush(epoch.Add(at))) }
 
-func (r *rig) ask(since, now time.Duration, step string) Result {
-	result, err := r.History(Query{Device: "Tank", Point: "LEVEL", Period: Period{Since: epoch.Add(since).Format(time.RFC3339)}, Step: step}, epoch.Add(now), time.UTC)
+func (r *rig) ask(now time.Duration, step string) Result {
+	result, err := r.History(Query{Device: "Tank", Point: "LEVEL", Period: Period{Since: epoch.Format(time.RFC3339)}, Step: step}, epoch.Add(now), time.UTC)
 	testkit.Must(r.t, err)
 	return result
 }
@@ -99,7 +99,7 @@ func TestRowsAgreeWithASecondBySecondModel(t *testing.T) {
 			}
 		}
 		for _, step := range []int{20, 60, 300, 900} { // the last two are answered from roll-ups
-			for i, row := range r.ask(0, time.Duration(len(model))*time.Second, fmt.Sprint(step, "s")).Rows {
+			for i, row := range r.ask(time.Duration(len(model))*time.Second, fmt.Sprint(step, "s")).Rows {
 				seconds := model[i*step : min((i+1)*step, len(model))]
 				known := slices.DeleteFunc(slices.Clone(seconds), math.IsNaN)
 				if (row.Gap != "") != (len(known) < len(seconds)) || row.Mean.IsZero() != (len(known) == 0) {
@@ -129,7 +129,7 @@ func TestG8FaultsAndOutagesAreGapsWithTheirCauses(t *testing.T) {
 	r.poll(30*time.Second, time.Minute, contracts.Int(1)) // as the broker has retained it
 	r.poll(50*time.Second, 10*time.Second, contracts.Int(1))
 	want := []string{"0s 10s no_data", "20s 30s open_circuit", "40s 50s service_offline", "1m0s 1m10s no_data"}
-	result := r.ask(0, 70*time.Second, "5s")
+	result := r.ask(70*time.Second, "5s")
 	if got := gapsOf(result); !slices.Equal(got, want) {
 		t.Errorf("the gaps are %q", got)
 	}
@@ -145,7 +145,7 @@ func TestAPointThatIsNoLongerPublishedEnds(t *testing.T) {
 	r.poll(0, time.Minute, contracts.Int(1))
 	other := contracts.Readings{Time: epoch.Add(10 * time.Second), StaleAfter: contracts.Millis(time.Minute), Values: map[string]contracts.Value{"flow": contracts.Int(2)}}
 	testkit.Must(t, r.Add("modbus", "tank", "1s", other))
-	if got := gapsOf(r.ask(0, 30*time.Second, "")); !slices.Equal(got, []string{"10s 30s no_data"}) {
+	if got := gapsOf(r.ask(30*time.Second, "")); !slices.Equal(got, []string{"10s 30s no_data"}) {
 		t.Errorf("the gaps are %q", got)
 	}
 }
@@ -167,7 +167,7 @@ func TestOneSamplesSpikeShowsInAMonthAfterItsChangesArePruned(t *testing.T) {
 	if age := epoch.Add(30 * day).Sub(time.UnixMilli(oldest)); age < lasting.Keep || age > lasting.Keep+2*day {
 		t.Errorf("the oldest change that is kept is %v old", age)
 	}
-	month := r.ask(0, 30*day, "")
+	month := r.ask(30*day, "")
 	spikes := slices.DeleteFunc(slices.Clone(month.Rows), func(row Row) bool { return float(row.Max) < 22 })
 	if len(month.Rows) > usualRows || month.GapsTotal > 0 || len(spikes) != 1 || float(spikes[0].Max) != 99 || !spikes[0].Time.Equal(epoch.Add(3*day)) {
 		t.Errorf("%d rows, %d gaps, and the spikes %+v", len(month.Rows), month.GapsTotal, spikes)
@@ -195,7 +195,7 @@ func TestTheRateOfChangeIsThatOfTheLastUnbrokenStretch(t *testing.T) {
 	for minute := range 120 {
 		r.poll(2*time.Hour+time.Duration(minute)*time.Minute, time.Hour, contracts.Int(int64(-minute)))
 	}
-	if rate := r.ask(0, 4*time.Hour, "").Rate; math.Abs(float(rate.PerHour)+60) > 0.1 || !rate.From.Equal(epoch.Add(2*time.Hour)) {
+	if rate := r.ask(4*time.Hour, "").Rate; math.Abs(float(rate.PerHour)+60) > 0.1 || !rate.From.Equal(epoch.Add(2*time.Hour)) {
 		t.Errorf("%+v", rate)
 	}
 }
@@ -212,7 +212,7 @@ func TestValuesKeepTheirKindAndEveryDigit(t *testing.T) {
 		}
 		r.flush(time.Minute)
 		for _, step := range []string{"1m", "5m"} {
-			if f := r.ask(0, 5*time.Minute, step).Figures; fmt.Sprint(f.Min, f.Max, f.Text) != want {
+			if f := r.ask(5*time.Minute, step).Figures; fmt.Sprint(f.Min, f.Max, f.Text) != want {
 				t.Errorf("at a step of %s: %+v, not %s", step, f, want)
 			}
 		}
@@ -234,7 +234,7 @@ func TestWhatAFullDiskRefusesIsWrittenOnceThereIsRoom(t *testing.T) {
 	r.poll(2*time.Second, time.Minute, contracts.Int(8))
 	r.flush(3 * time.Second)
 	r.reopen()
-	if f := r.ask(0, 3*time.Second, "").Figures; fmt.Sprint(f.Min, f.Mean, f.Max) != "7 8 9" {
+	if f := r.ask(3*time.Second, "").Figures; fmt.Sprint(f.Min, f.Mean, f.Max) != "7 8 9" {
 		t.Errorf("%+v", f)
 	}
 }
