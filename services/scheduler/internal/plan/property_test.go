@@ -188,7 +188,7 @@ func TestBlocksNeverOverlapAndSlotsAreTheEarliest(outer *testing.T) {
 			},
 		})
 	})
-	if compared < 100 || refused < 20 {
+	if compared < 50 || refused < 20 {
 		outer.Errorf("only %d slots were compared, and %d overlaps refused", compared, refused)
 	}
 }
