@@ -61,6 +61,12 @@ func TestTheHistoryHasEachOutageWithItsCause(t *testing.T) {
 	if !slices.Contains(reasons, contracts.CodeBadReading) || reasons[len(reasons)-1] != contracts.CodeServiceOffline || fmt.Sprint(result.Min, result.Max) != "50 52" {
 		t.Errorf("%v to %v, with the gaps %v", result.Min, result.Max, reasons)
 	}
+	if table := p.cli("history", "gauge/level", "--since", "12h").succeeds(); strings.Count(table, "\n") > 30 || !strings.Contains(table, "no_data") {
+		t.Errorf("hours without a value should be one row:\n%s", table)
+	}
+	if _, err := png.Decode(strings.NewReader(p.cli(append(level, "--plot", "-")...).succeeds())); err != nil {
+		t.Errorf("the plot on standard output: %v", err)
+	}
 	rows, err := csv.NewReader(strings.NewReader(p.cli(append(level, "--csv")...).succeeds())).ReadAll()
 	if err != nil || len(rows) < 240 || strings.Join(rows[1][1:], ",") != ",,,cm,,no_data" {
 		t.Errorf("%d rows, of which the first is %q: %v", len(rows), rows[1], err)

@@ -188,6 +188,40 @@ func TestOneSamplesSpikeShowsInAMonthAfterItsChangesArePruned(t *testing.T) {
 	}
 }
 
+func TestAPlotHasMaximaAboveTheMeanAboveMinimaInTheLegendsColours(t *testing.T) {
+	r := newRig(t, lasting)
+	for second := range 3600 {
+		r.poll(time.Duration(second)*time.Second, time.Hour, contracts.Int(int64(second%2*10)))
+	}
+	encoded, err := plot(r.ask(time.Hour, "1m"))
+	testkit.Must(t, err)
+	picture, err := png.Decode(bytes.NewReader(encoded))
+	testkit.Must(t, err)
+	var crossed []string
+	for y := 70; y < 400; y++ {
+		switch red, _, blue, _ := picture.At(600, y).RGBA(); {
+		case red > blue+0x3000:
+			crossed = append(crossed, "orange")
+		case blue > red+0x3000:
+			crossed = append(crossed, "blue")
+		case red < 0x8000:
+			crossed = append(crossed, "black")
+		}
+	}
+	if got := fmt.Sprint(slices.Compact(crossed)); got != "[orange black blue]" {
+		t.Errorf("from the top, the lines are %s", got)
+	}
+}
+
+func TestAnAxisHasRoundTicks(t *testing.T) {
+	for want, c := range map[string][2]float64{"20 32 7": {21.04, 30.43}, "-200 1200 8": {-50, 1050}, "0.999 1.005 7": {0.9992, 1.0049}} {
+		bottom, top, ticks := roundAxis(c[0], c[1])
+		if got := fmt.Sprintf("%.10g %.10g %d", bottom, top, ticks); got != want {
+			t.Errorf("%v: %s, not %s", c, got, want)
+		}
+	}
+}
+
 func TestTheRateOfChangeIsThatOfTheLastUnbrokenStretch(t *testing.T) {
 	r := newRig(t, lasting)
 	r.poll(0, time.Hour, contracts.Int(500))

@@ -29,6 +29,19 @@ func (r Result) Range() (low, high float64) {
 	return low - margin, high + margin
 }
 
+// roundAxis widens a range so that its ticks are 1, 2 or 5 times a power of ten apart.
+func roundAxis(low, high float64) (bottom, top float64, ticks int) {
+	least := (high - low) / 8
+	step := math.Pow(10, math.Floor(math.Log10(least)))
+	for _, factor := range []float64{2, 2.5, 2} {
+		if step < least {
+			step *= factor
+		}
+	}
+	first, last := math.Floor(low/step), math.Ceil(high/step)
+	return first * step, last * step, int(last-first) + 1
+}
+
 // plot draws each step's extremes and mean, or nothing if there is no number.
 func plot(r Result) ([]byte, error) {
 	if r.Min.IsZero() {
@@ -41,8 +54,9 @@ func plot(r Result) ([]byte, error) {
 		layout = time.DateOnly
 	}
 	// After the three lines come the dots. Those of even and odd rows are kept apart, or the library would join them.
-	lines := make(charts.LineSeriesList, 7)
-	lines[0].Name, lines[1].Name, lines[2].Name = "max", "min", "mean"
+	// They share the last line's name, since it sorts by the legend before it gives out colours.
+	dot := charts.LineSeries{Name: "mean", Symbol: charts.Symbol{Shape: charts.SymbolDot}}
+	lines := charts.LineSeriesList{{Name: "max"}, {Name: "min"}, {Name: "mean"}, dot, dot, dot, dot}
 	var labels []string
 	for i, row := range r.Rows {
 		values := make([]contracts.Value, len(lines))
@@ -56,9 +70,7 @@ func plot(r Result) ([]byte, error) {
 			if !ok {
 				f = charts.GetNullValue()
 			}
-			if lines[n].Values, lines[n].Symbol.Shape = append(lines[n].Values, f), charts.SymbolNone; n > 2 {
-				lines[n].Symbol.Shape = charts.SymbolDot
-			}
+			lines[n].Values = append(lines[n].Values, f)
 		}
 		labels = append(labels, row.Time.Format(layout))
 	}
@@ -70,10 +82,12 @@ func plot(r Result) ([]byte, error) {
 		options.Title.Text += " in " + r.Unit
 	}
 	options.Title.Subtext = fmt.Sprintf("steps of %s, times in %s, gaps: %d", r.Step, r.Since.Location(), r.GapsTotal)
-	options.Legend = charts.LegendOption{SeriesNames: []string{"max", "min", "mean"}, Offset: charts.OffsetRight}
-	options.XAxis = charts.XAxisOption{Labels: labels, LabelCount: min(7, len(labels)), BoundaryGap: new(len(labels) < 2)}
-	options.YAxis[0].ValueFormatter = func(f float64) string { return strconv.FormatFloat(f, 'g', 7, 64) }
-	bottom, top := r.Range()
+	options.Legend = charts.LegendOption{SeriesNames: []string{"max", "min", "mean"}, Symbol: charts.SymbolDot, Offset: charts.OffsetRight}
+	options.Symbol.Shape = charts.SymbolNone
+	options.XAxis = charts.XAxisOption{Labels: labels, LabelCount: min(5, len(labels)), BoundaryGap: new(len(labels) < 2)}
+	options.YAxis[0].ValueFormatter = func(f float64) string { return strconv.FormatFloat(f, 'g', 10, 64) }
+	bottom, top, ticks := roundAxis(r.Range())
+	options.YAxis[0].LabelCount = ticks
 	options.YAxis[0].Min, options.YAxis[0].Max, options.LineStrokeWidth = &bottom, &top, 1.5
 	painter := charts.NewPainter(charts.PainterOptions{OutputFormat: charts.ChartOutputPNG, Width: 1000, Height: 450})
 	if err := painter.LineChart(options); err != nil {

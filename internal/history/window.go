@@ -41,7 +41,7 @@ func (p Period) bounds(now time.Time, zone *time.Location) (since, until time.Ti
 	switch {
 	case err != nil:
 	case since.UnixMilli() >= until.UnixMilli():
-		err = invalid("since (%s) must be before until and before now (%s)", since.In(zone).Format(time.RFC3339), until.In(zone).Format(time.RFC3339))
+		err = invalid("since (%s) must be before until (%s), which is at the latest now", since.In(zone).Format(time.RFC3339), until.In(zone).Format(time.RFC3339))
 	case until.Sub(since) > 20*365*day:
 		err = invalid("ask for at most 20 years at a time")
 	}

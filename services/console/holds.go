@@ -34,7 +34,7 @@ func orderHold(v *visit) (string, error) {
 	case contracts.OrderHold:
 		// Whoever holds the site is in a hurry, and is not kept back by an empty field.
 		if order.Target = v.field("target"); order.Target == wholeSite && order.Reason == "" {
-			order.Reason = "held from the console, with no reason given"
+			order.Reason = "(none given)"
 		}
 	case contracts.OrderRelease:
 		order.Hold, done = v.field("hold"), "Released"

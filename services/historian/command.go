@@ -19,13 +19,13 @@ import (
 
 // Command is `plantbus history`.
 type Command struct {
-	Device string `arg:"" help:"The device."`
-	Point  string `arg:"" help:"One of its polled points."`
+	Device string `arg:"" help:"The device, or device/point."`
+	Point  string `arg:"" optional:"" help:"One of its polled points."`
 	Since  string `default:"1h" placeholder:"WHEN" help:"A span such as 12h or 7d, a date, or a time (1h)."`
 	Until  string `placeholder:"WHEN" help:"Like --since (now)."`
 	Step   string `placeholder:"SPAN" help:"The length of a row. By default, one that gives up to 300."`
 	CSV    bool   `name:"csv" help:"Print the rows as CSV."`
-	Plot   string `placeholder:"FILE" help:"Also write a chart, as a PNG."`
+	Plot   string `placeholder:"FILE" help:"Write a chart, as a PNG, in place of the table. - is standard output."`
 	cli.Output
 }
 
@@ -33,6 +33,14 @@ type Command struct {
 func (cmd *Command) Run(ctx context.Context, env *cli.Env) error {
 	if cmd.CSV && cmd.JSON {
 		return errors.New("give --csv or --json, not both")
+	}
+	if cmd.Point == "" {
+		if cmd.Device, cmd.Point, _ = strings.Cut(cmd.Device, "/"); cmd.Point == "" {
+			return fmt.Errorf("name a point of %[1]s; `plantbus read %[1]s` lists them", cmd.Device)
+		}
+	}
+	if cmd.Plot == "-" && (cmd.CSV || cmd.JSON) {
+		return errors.New("standard output cannot take both the plot and the rows")
 	}
 	c, err := env.Connect(ctx, "")
 	if err != nil {
@@ -49,6 +57,10 @@ func (cmd *Command) Run(ctx context.Context, env *cli.Env) error {
 		if r.PNG == nil {
 			return fmt.Errorf("%s/%s has no number in that period, so there is nothing to draw", r.Device, r.Point)
 		}
+		if cmd.Plot == "-" {
+			_, err := env.Stdout.Write(r.PNG)
+			return err
+		}
 		if err := os.WriteFile(cmd.Plot, r.PNG, 0o644); err != nil {
 			return err
 		}
@@ -58,6 +70,8 @@ func (cmd *Command) Run(ctx context.Context, env *cli.Env) error {
 		return env.PrintJSON(r)
 	case cmd.CSV:
 		return csv.NewWriter(env.Stdout).WriteAll(sheetOf(r))
+	case cmd.Plot != "":
+		return env.PrintTable(append(summaryOf(r), []string{"plot", cmd.Plot}))
 	}
 	return errors.Join(env.PrintTable(tableOf(r)), env.PrintTable(summaryOf(r)))
 }
@@ -77,9 +91,14 @@ func text(v contracts.Value) string {
 	return v.String()
 }
 
+func blank(row history.Row) bool { return row.Min.IsZero() && row.Text.IsZero() }
+
 func tableOf(r history.Result) [][]string {
 	rows := [][]string{{"TIME", "MIN", "MEAN", "MAX", "VALUE", "GAP"}}
-	for _, row := range r.Rows {
+	for i, row := range r.Rows {
+		if i > 0 && blank(row) && blank(r.Rows[i-1]) && row.Gap == r.Rows[i-1].Gap {
+			continue // the summary says where the gap ends
+		}
 		rows = append(rows, append(append([]string{row.Time.Format(time.RFC3339)}, numbers(row.Figures)...), text(row.Text), row.Gap))
 	}
 	return append(rows, nil)

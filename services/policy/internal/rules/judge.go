@@ -158,7 +158,11 @@ func (t *trial) checkHolds() {
 		return
 	}
 	for _, hold := range t.Holds {
-		t.fail("hold", "held", "%s has placed a hold on %s, which only a person can release. Their reason: %q", hold.By, hold.Target, hold.Reason)
+		what := hold.Target
+		if what == "*" {
+			what = "the whole site"
+		}
+		t.fail("hold", "held", "%s has placed a hold on %s, which only a person can release. Their reason: %q", hold.By, what, hold.Reason)
 	}
 }
 
