@@ -210,9 +210,10 @@ func (t *trial) checkDuplicates(ctx context.Context) error {
 		var flooding sync.WaitGroup
 		defer flooding.Wait()
 		defer stop()
+		longestPause := t.watch / 4 // read here, since the write below changes it
 		flooding.Go(func() {
 			for sent := 0; flood.Err() == nil && t.bus.Permit(a.Permit) == nil; sent++ {
-				time.Sleep(min(time.Duration(sent/5)*time.Millisecond, t.watch/4))
+				time.Sleep(min(time.Duration(sent/5)*time.Millisecond, longestPause))
 			}
 		})
 		if _, err := t.result(ctx, a, contracts.StatusApplied); err != nil {
