@@ -188,7 +188,11 @@ func TestBlocksNeverOverlapAndSlotsAreTheEarliest(outer *testing.T) {
 			},
 		})
 	})
-	if compared < 50 || refused < 20 {
+	least := 100
+	if testing.Short() {
+		least = 50 // rapid then draws a fifth of the cases
+	}
+	if compared < least || refused < 20 {
 		outer.Errorf("only %d slots were compared, and %d overlaps refused", compared, refused)
 	}
 }
