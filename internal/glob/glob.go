@@ -3,6 +3,17 @@ package glob
 
 import "strings"
 
+// WholeSite is the target, of a hold or a record, that stands for every device.
+const WholeSite = "*"
+
+// Spell gives a target as a sentence names it.
+func Spell(target string) string {
+	if target == WholeSite {
+		return "the whole site"
+	}
+	return target
+}
+
 // Name knows only *. Brackets, which path.Match reads as a class, are part of PLC
 // tag names. Letter case is ignored, or a limit spelled in another would be lost.
 func Name(pattern, name string) bool {

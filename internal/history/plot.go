@@ -30,6 +30,7 @@ func (r Result) Range() (low, high float64) {
 }
 
 // roundAxis widens a range so that its ticks are 1, 2 or 5 times a power of ten apart.
+// The library's own round ticks flatten a narrow range: 0.999 to 1.005 gets an axis from 0 to 3.
 func roundAxis(low, high float64) (bottom, top float64, ticks int) {
 	least := (high - low) / 8
 	step := math.Pow(10, math.Floor(math.Log10(least)))

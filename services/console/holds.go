@@ -9,9 +9,8 @@ import (
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/client"
 	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/glob"
 )
-
-const wholeSite = "*"
 
 type holdsView struct {
 	Target  string
@@ -24,7 +23,7 @@ func holdsPage(_ context.Context, v *visit) holdsView {
 
 // SiteHeld reports whether a hold covers everything.
 func (f frame) SiteHeld() bool {
-	return slices.ContainsFunc(f.Holds.Value, func(h contracts.Hold) bool { return h.Target == wholeSite })
+	return slices.ContainsFunc(f.Holds.Value, func(h contracts.Hold) bool { return h.Target == glob.WholeSite })
 }
 
 func orderHold(v *visit) (string, error) {
@@ -33,7 +32,7 @@ func orderHold(v *visit) (string, error) {
 	switch order.Kind {
 	case contracts.OrderHold:
 		// Whoever holds the site is in a hurry, and is not kept back by an empty field.
-		if order.Target = v.field("target"); order.Target == wholeSite && order.Reason == "" {
+		if order.Target = v.field("target"); order.Target == glob.WholeSite && order.Reason == "" {
 			order.Reason = "(none given)"
 		}
 	case contracts.OrderRelease:
@@ -42,8 +41,5 @@ func orderHold(v *visit) (string, error) {
 		return "", errors.New("a hold can be placed or released")
 	}
 	hold, err := client.Order[contracts.Hold](v.Context(), v.client, order)
-	if hold.Target == wholeSite {
-		hold.Target = "the whole site"
-	}
-	return fmt.Sprintf("%s: %s. %s", done, hold.Target, hold.Warning), err
+	return fmt.Sprintf("%s: %s. %s", done, glob.Spell(hold.Target), hold.Warning), err
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/client"
+	"github.com/plantbus/plantbus/internal/glob"
 	"github.com/plantbus/plantbus/internal/paging"
 )
 
@@ -254,7 +255,7 @@ func (f *facade) deviceStatus(ctx context.Context, args arguments) (any, error) 
 	} else {
 		holds = slices.DeleteFunc(paging.List(holds), func(h contracts.Hold) bool {
 			held, _, _ := strings.Cut(h.Target, "/")
-			return held != "*" && held != device
+			return held != glob.WholeSite && held != device
 		})
 	}
 	return struct {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/glob"
 	"github.com/plantbus/plantbus/internal/journal"
 )
 
@@ -74,7 +75,7 @@ func (c *command) asksTheSame(other contracts.Request) bool {
 // scopes are the targets of the holds that would cover the command. Letter case
 // is ignored, which can only make a hold cover more.
 func (c *command) scopes() []string {
-	return []string{wholeSite, strings.ToLower(c.Outcome.Device), strings.ToLower(c.target())}
+	return []string{glob.WholeSite, strings.ToLower(c.Outcome.Device), strings.ToLower(c.target())}
 }
 
 // refused returns the outcome with a status that means it was never permitted.

@@ -10,12 +10,12 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/glob"
 	"github.com/plantbus/plantbus/internal/journal"
 	"github.com/plantbus/plantbus/sdk/bus"
 )
 
 const (
-	wholeSite = "*"
 	mostHolds = 1000
 	// A hold is urgent, so its target is checked only if that is quick.
 	targetCheckTimeout = time.Second
@@ -106,7 +106,7 @@ func (p *policy) placeHold(o *order, hold contracts.Hold, why *contracts.Error) 
 // checkTarget gives a hold its target's canonical name, and refuses a misspelled
 // one: such a hold would protect nothing, while its author believed that it did.
 func (p *policy) checkTarget(hold *contracts.Hold) *contracts.Error {
-	if hold.Target == wholeSite {
+	if hold.Target == glob.WholeSite {
 		return nil
 	}
 	device, point, onePoint := strings.Cut(hold.Target, "/")

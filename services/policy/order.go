@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/glob"
 	"github.com/plantbus/plantbus/internal/journal"
 )
 
@@ -44,7 +45,7 @@ func (p *policy) order(signed contracts.Envelope) (any, error) {
 	if !p.gate.allow(allowance{message.Principal, "order"}, p.currentRules().RateLimit, len(signed.Payload)) {
 		return nil, p.rateLimited()
 	}
-	o := &order{Order: message, signed: signed, who: who, target: cmp.Or(message.Target, wholeSite)}
+	o := &order{Order: message, signed: signed, who: who, target: cmp.Or(message.Target, glob.WholeSite)}
 	_, o.stale = p.checkFresh(o.Origin)
 	switch o.Kind {
 	case contracts.OrderHold:

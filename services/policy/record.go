@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/glob"
 	"github.com/plantbus/plantbus/internal/journal"
 )
 
@@ -80,7 +81,7 @@ func (p *policy) retryJournal() {
 // ownRecord is a record of something that the policy did unasked.
 func (p *policy) ownRecord(action, outcome string, details journal.Details) journal.Change {
 	return journal.Change{Records: []journal.Record{{
-		Time: p.now(), Actor: contracts.Policy, Action: action, Target: wholeSite, Outcome: outcome, Details: details,
+		Time: p.now(), Actor: contracts.Policy, Action: action, Target: glob.WholeSite, Outcome: outcome, Details: details,
 	}}}
 }
 

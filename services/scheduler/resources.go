@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/glob"
 	"github.com/plantbus/plantbus/internal/paging"
 	"github.com/plantbus/plantbus/services/scheduler/internal/plan"
 )
@@ -87,7 +88,7 @@ func (s *scheduler) condition(ctx context.Context, r *resource, askHolds func() 
 func covers(target, point string) bool {
 	held, _, _ := strings.Cut(target, "/")
 	device, _, _ := strings.Cut(point, "/")
-	return held == "*" || strings.EqualFold(held, device)
+	return held == glob.WholeSite || strings.EqualFold(held, device)
 }
 
 // means interprets the value of the resource's point.

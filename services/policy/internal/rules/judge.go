@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/glob"
 )
 
 // Facts are all that a decision rests on.
@@ -158,11 +159,7 @@ func (t *trial) checkHolds() {
 		return
 	}
 	for _, hold := range t.Holds {
-		what := hold.Target
-		if what == "*" {
-			what = "the whole site"
-		}
-		t.fail("hold", "held", "%s has placed a hold on %s, which only a person can release. Their reason: %q", hold.By, what, hold.Reason)
+		t.fail("hold", "held", "%s has placed a hold on %s, which only a person can release. Their reason: %q", hold.By, glob.Spell(hold.Target), hold.Reason)
 	}
 }
 
