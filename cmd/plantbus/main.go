@@ -22,11 +22,13 @@ import (
 	"github.com/plantbus/plantbus/services/ads"
 	"github.com/plantbus/plantbus/services/alarms"
 	"github.com/plantbus/plantbus/services/esp32"
+	"github.com/plantbus/plantbus/services/fleet"
 	"github.com/plantbus/plantbus/services/historian"
 	"github.com/plantbus/plantbus/services/modbus"
 	"github.com/plantbus/plantbus/services/policy"
 	"github.com/plantbus/plantbus/services/scheduler"
 	"github.com/plantbus/plantbus/services/simulator"
+	"github.com/plantbus/plantbus/services/uplink"
 )
 
 type commandLine struct {
@@ -66,6 +68,9 @@ type commandLine struct {
 	ESP32  esp32.Command   `cmd:"" name:"esp32" group:"ESP32" help:"Tools for ESP32 modules."`
 
 	Schedule scheduler.Command `cmd:"" group:"Scheduler" help:"Bring work orders into the schedule."`
+
+	Uplink uplink.Command `cmd:"" group:"Many sites" help:"At a site: introduce it to the centre."`
+	Fleet  fleet.Command  `cmd:"" group:"Many sites" help:"At the centre: add and list sites."`
 
 	Version plantcmd.Version `cmd:"" help:"Print the version."`
 }

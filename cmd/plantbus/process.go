@@ -18,6 +18,7 @@ import (
 	"github.com/plantbus/plantbus/internal/plantcmd"
 	"github.com/plantbus/plantbus/internal/service"
 	"github.com/plantbus/plantbus/services/console"
+	"github.com/plantbus/plantbus/services/fleet"
 	"github.com/plantbus/plantbus/services/mcp"
 )
 
@@ -28,6 +29,7 @@ type serveFlags struct {
 	BusListen     string        `placeholder:"HOST:PORT" help:"Where the broker listens (127.0.0.1:1883). Port 0 picks a free one."`
 	ConsoleListen string        `placeholder:"HOST:PORT" help:"Where the console is served (127.0.0.1:8766). Port 0 picks a free one."`
 	ConsoleURL    string        `name:"console-url" placeholder:"URL" help:"The console's address in links to approvals, if people reach it by another than it listens on."`
+	HubListen     string        `placeholder:"HOST:PORT" help:"At a centre, where its embedded hub listens for sites (127.0.0.1:4222). Port 0 picks a free one."`
 	Toolsets      []string      `placeholder:"NAME" help:"Offer only these MCP toolsets."`
 	Anonymous     bool          `help:"Let an MCP caller without a token read and dry-run."`
 	Monitor       monitor.Flags `embed:""`
@@ -45,6 +47,7 @@ type process struct {
 	reload  <-chan os.Signal
 	mcp     mcp.Options
 	console console.Options
+	hub     *listen.Port
 	// running gathers the addresses to print.
 	running plantcmd.Running
 }
@@ -94,6 +97,15 @@ func (p *process) openConsole() error {
 	if err == nil {
 		p.running.Console = cmp.Or(public, port.URL)
 		p.console = console.Options{Listener: port, URL: p.running.Console}
+	}
+	return err
+}
+
+func (p *process) openHub() (err error) {
+	if fleet.EmbedsHub(p.plant) {
+		if p.hub, err = p.open(listen.Hub, p.HubListen, config.FleetService); err == nil {
+			p.running.Hub = p.hub.URL
+		}
 	}
 	return err
 }

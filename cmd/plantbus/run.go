@@ -22,6 +22,7 @@ type runCommand struct {
 	Credentials  string `placeholder:"FILE" help:"The service's credentials, if they are not in --state."`
 	Stdio        bool   `help:"With mcp: serve one client on standard input and output."`
 	As           string `placeholder:"AGENT" help:"With --stdio: the agent that the client acts as."`
+	Replica      bool   `help:"With mcp: be one of several behind one address, and so keep no sessions."`
 	IdleIfUnused bool   `help:"Idle, and do not fail, if the configuration has nothing for this service."`
 	serveFlags
 }
@@ -29,6 +30,9 @@ type runCommand struct {
 func (c *runCommand) Run(ctx context.Context, env *cli.Env) error {
 	if c.Stdio && c.Service != identity.Facade {
 		return errors.New("--stdio goes with `run mcp` alone")
+	}
+	if c.Replica && (c.Stdio || c.Service != identity.Facade) {
+		return errors.New("--replica goes with `run mcp` over HTTP alone")
 	}
 	plant, err := env.Plant()
 	if err != nil {
@@ -51,6 +55,7 @@ func (c *runCommand) Run(ctx context.Context, env *cli.Env) error {
 			p.mcp.Stdin, p.mcp.Stdout = os.Stdin, os.Stdout
 			return p.start(b, credentials)
 		}
+		p.mcp.Replica = c.Replica
 		if err := b.listen(p); err != nil {
 			return err
 		}
@@ -86,6 +91,8 @@ func (c *runCommand) credentials(env *cli.Env, plant *config.Plant, b builtin) (
 	}
 	instances := b.instances(plant)
 	switch {
+	case len(instances) == 0 && (b.name == config.UplinkService || b.name == config.FleetService):
+		return credentials, fmt.Errorf("%s has no %s section", plant.File(), b.name)
 	case len(instances) == 0:
 		return credentials, fmt.Errorf("%s has no %s devices", plant.File(), b.name)
 	case c.Credentials != "":

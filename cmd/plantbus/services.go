@@ -16,11 +16,13 @@ import (
 	"github.com/plantbus/plantbus/services/assets"
 	"github.com/plantbus/plantbus/services/console"
 	"github.com/plantbus/plantbus/services/esp32"
+	"github.com/plantbus/plantbus/services/fleet"
 	"github.com/plantbus/plantbus/services/historian"
 	"github.com/plantbus/plantbus/services/mcp"
 	"github.com/plantbus/plantbus/services/modbus"
 	"github.com/plantbus/plantbus/services/policy"
 	"github.com/plantbus/plantbus/services/scheduler"
+	"github.com/plantbus/plantbus/services/uplink"
 )
 
 // builtin is a service in this binary.
@@ -70,6 +72,14 @@ var builtins = []builtin{
 	{
 		name: config.HistorianService, devices: historian.Check,
 		run: func(ctx context.Context, env service.Env, _ *process) error { return historian.Run(ctx, env) },
+	},
+	{
+		name: config.UplinkService, devices: uplink.Check,
+		run: func(ctx context.Context, env service.Env, _ *process) error { return uplink.Run(ctx, env) },
+	},
+	{
+		name: config.FleetService, devices: fleet.Check, open: (*process).openHub,
+		run: func(ctx context.Context, env service.Env, p *process) error { return fleet.Run(ctx, env, p.hub) },
 	},
 	{
 		name: identity.Console, open: (*process).openConsole,

@@ -34,6 +34,9 @@ func Write(state statedir.Dir, out io.Writer) (files int, err error) {
 	for _, part := range parts {
 		// By name, so the policy's checkpoint is read before the journal that must contain it.
 		err := fs.WalkDir(os.DirFS(string(state)), part, func(name string, entry fs.DirEntry, err error) error {
+			if err == nil && entry.IsDir() && strings.HasPrefix(entry.Name(), ".") {
+				return fs.SkipDir
+			}
 			if err == nil && entry.Type().IsRegular() && !isTransient(name) {
 				if err = add(archive, name, filepath.Join(string(state), name), scratch); err == nil {
 					files++

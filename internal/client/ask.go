@@ -15,12 +15,18 @@ import (
 const OpConsoleURL = "url"
 
 // Ask puts a query to one of the plant's services.
-func Ask[T any](ctx context.Context, c Client, service, op string, args any) (T, error) {
+func Ask[T any](ctx context.Context, c Client, service, op string, args any) (result T, err error) {
+	if service, op, args, err = c.route(service, op, args); err != nil {
+		return result, err
+	}
 	return bus.Ask[T](ctx, c.Conn, service, op, args)
 }
 
-// AskSigned is [Ask], for an answer that the service signs.
-func AskSigned[T any](ctx context.Context, c Client, service, op string, args any) (T, error) {
+// AskSigned is [Ask], for an answer that the service signs or, about another site, the fleet service.
+func AskSigned[T any](ctx context.Context, c Client, service, op string, args any) (result T, err error) {
+	if service, op, args, err = c.route(service, op, args); err != nil {
+		return result, err
+	}
 	return bus.AskSigned[T](ctx, c.Conn, service, op, args)
 }
 

@@ -5,7 +5,6 @@ package client
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -21,6 +20,8 @@ const listTimeout = 3 * time.Second
 type Client struct {
 	Conn  *bus.Conn
 	Plant *config.Plant
+	// Remote is set where the plant is another site, seen from the centre. See [Client.At].
+	Remote *Remote
 }
 
 // Device is a configured device, and how it has been answering.
@@ -91,18 +92,23 @@ func askOwner[T any](ctx context.Context, c Client, device, op string, args any)
 }
 
 // Presence says whether one of the plant's services is on its bus.
-func (c Client) Presence(service string) contracts.Presence { return c.Conn.Presence(service) }
+func (c Client) Presence(service string) contracts.Presence {
+	if c.Remote != nil {
+		return c.Remote.Presence[service]
+	}
+	return c.Conn.Presence(service)
+}
 
 // Unready says what keeps the plant from being ready: each configured service
 // that is off the bus, or that reports a problem.
 func (c Client) Unready() []string {
 	var reasons []string
-	for _, service := range slices.Concat([]config.Service{{Name: contracts.Policy}}, c.Plant.Now().Services) {
-		switch presence := c.Conn.Presence(service.Name); {
+	for _, service := range c.Plant.ServiceNames() {
+		switch presence := c.Conn.Presence(service); {
 		case !presence.Online:
-			reasons = append(reasons, service.Name+" is not on the bus")
+			reasons = append(reasons, service+" is not on the bus")
 		case presence.Problem != "":
-			reasons = append(reasons, service.Name+": "+presence.Problem)
+			reasons = append(reasons, service+": "+presence.Problem)
 		}
 	}
 	return reasons

@@ -19,6 +19,9 @@ const commandTimeout = 55 * time.Second
 // With an error, this call did nothing. A request that was sent and not
 // answered has the status unknown.
 func (c Client) Submit(ctx context.Context, request contracts.Request) (contracts.Outcome, error) {
+	if c.Remote != nil {
+		return Refuse(request, "site", c.Remote.ReadOnly()), nil
+	}
 	if _, err := c.Plant.Owner(request.Device); err != nil {
 		return contracts.Outcome{}, err
 	}
@@ -62,7 +65,25 @@ func (c Client) SignOrder(order contracts.Order) (contracts.Envelope, error) {
 	return c.Conn.Sign(order)
 }
 
+// Refuse is the outcome of a request that fails a check before it is sent.
+func Refuse(request contracts.Request, check string, why *contracts.Error) contracts.Outcome {
+	o := contracts.Outcome{
+		CommandID: request.ID, Status: contracts.StatusRejected, Device: request.Device, Point: request.Point, Value: request.Value, For: request.For,
+		Checks: []contracts.Check{{Name: check, Message: why.Message}}, Error: why.Code, Message: why.Message,
+	}
+	if request.Action != contracts.ActionWrite {
+		o.Action = request.Action
+	}
+	if request.DryRun {
+		o.Status, o.Error, o.WouldExecute = contracts.StatusDryRun, "", new(false)
+	}
+	return o
+}
+
 func (c Client) stamp(origin *contracts.Origin) error {
+	if c.Remote != nil {
+		return c.Remote.ReadOnly()
+	}
 	origin.ID = cmp.Or(origin.ID, strings.ToLower(rand.Text()[:16]))
 	if err := contracts.CheckName(origin.ID); err != nil {
 		return contracts.Errorf(contracts.CodeInvalidArguments, "command_id: %v", err)

@@ -61,9 +61,9 @@ type Device struct {
 
 // Service is an instance of a built-in service, or an integrator's own.
 type Service struct {
-	Name string
+	Name string `json:"name"`
 	// Driver is the section of a built-in service, and empty for an integrator's.
-	Driver string
+	Driver string `json:"driver,omitzero"`
 }
 
 // Load reads the file at path. drivers names the sections of the built-in
@@ -136,6 +136,15 @@ func (p *Plant) Owner(device string) (string, error) {
 		return device, nil
 	}
 	return "", contracts.Errorf(contracts.CodeUnknownDevice, "no device is named %.80q%s", device, suggest.Hint(device, maps.Keys(p.owners)))
+}
+
+// ServiceNames lists the policy, and then [Plant.Services] as they are now.
+func (p *Plant) ServiceNames() []string {
+	names := []string{contracts.Policy}
+	for _, s := range p.Now().Services {
+		names = append(names, s.Name)
+	}
+	return names
 }
 
 // DevicesOf returns the devices of every instance of a driver, in file order.

@@ -57,7 +57,7 @@ func Open(dir, site string, key ed25519.PrivateKey) (*Journal, error) {
 		err = errors.Join(err, prepareErr)
 		return statement
 	}
-	j.insert = prepare("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)")
+	j.insert = prepare(insertRecord)
 	j.put = prepare("INSERT INTO state VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET live = excluded.live, value = excluded.value")
 	j.drop = prepare("DELETE FROM state WHERE kind = ? AND key = ?")
 	j.get = prepare("SELECT value FROM state WHERE kind = ? AND key = ?")
@@ -163,8 +163,7 @@ func (j *Journal) Commit(changes ...Change) error {
 					return err
 				}
 				latest = max(latest, r.Time.UnixMicro())
-				device, _, _ := strings.Cut(r.Target, "/")
-				if _, err := tx.Stmt(j.insert).Exec(head.Seq, latest, r.Actor, device, r.Target, string(line)); err != nil {
+				if err := store(tx.Stmt(j.insert), head.Seq, latest, r.Actor, r.Target, line); err != nil {
 					return err
 				}
 			}
@@ -174,6 +173,14 @@ func (j *Journal) Commit(changes ...Change) error {
 	if j.unsure = err != nil; err == nil {
 		j.head, j.latest = head, latest
 	}
+	return err
+}
+
+const insertRecord = "INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)"
+
+func store(insert *sql.Stmt, seq, latest int64, actor, target string, line []byte) error {
+	device, _, _ := strings.Cut(target, "/")
+	_, err := insert.Exec(seq, latest, actor, device, target, string(line))
 	return err
 }
 

@@ -25,15 +25,16 @@ import (
 // Kind is one of the listeners that a process can have.
 type Kind struct {
 	// name is what --plaintext calls it.
-	name, flag, scheme, fallback string
+	name, flag, scheme, secureScheme, fallback string
 }
 
 // The listeners.
 var (
-	Bus     = Kind{"bus", "--bus-listen", "mqtt", "127.0.0.1:1883"}
-	MCP     = Kind{"mcp", "--listen", "http", "127.0.0.1:8765"}
-	Console = Kind{"console", "--console-listen", "http", "127.0.0.1:8766"}
-	Metrics = Kind{"metrics", "--metrics-listen", "http", ""}
+	Bus     = Kind{"bus", "--bus-listen", "mqtt", "mqtts", "127.0.0.1:1883"}
+	MCP     = Kind{"mcp", "--listen", "http", "https", "127.0.0.1:8765"}
+	Console = Kind{"console", "--console-listen", "http", "https", "127.0.0.1:8766"}
+	Metrics = Kind{"metrics", "--metrics-listen", "http", "https", ""}
+	Hub     = Kind{"hub", "--hub-listen", "nats", "tls", "127.0.0.1:4222"}
 )
 
 // Flags say how a process's listeners are secured.
@@ -41,7 +42,7 @@ type Flags struct {
 	TLS       bool     `help:"Serve TLS, with the certificates that init has made."`
 	TLSCert   string   `name:"tls-cert" placeholder:"FILE" help:"Serve TLS, with a certificate of your own (PEM, with its chain)."`
 	TLSKey    string   `name:"tls-key" placeholder:"FILE" help:"The key of --tls-cert, if that file does not hold it."`
-	Plaintext []string `enum:"bus,mcp,console,metrics" placeholder:"LISTENER" help:"Serve these without TLS, beyond loopback too: bus, mcp, console, metrics."`
+	Plaintext []string `enum:"bus,mcp,console,metrics,hub" placeholder:"LISTENER" help:"Serve these without TLS, beyond loopback too: bus, mcp, console, metrics, hub."`
 }
 
 // Port is an open listener.
@@ -80,7 +81,7 @@ func (f Flags) Open(env *cli.Env, kind Kind, address, owner string) (*Port, erro
 		host = "127.0.0.1"
 	}
 	if port.Certificate != nil {
-		scheme, host = scheme+"s", nameIn(port.Certificate.Current().Leaf, host)
+		scheme, host = kind.secureScheme, nameIn(port.Certificate.Current().Leaf, host)
 		port.Listener = tls.NewListener(port.Listener, port.Certificate.Config())
 	}
 	port.URL = scheme + "://" + net.JoinHostPort(host, strconv.Itoa(port.Addr().(*net.TCPAddr).Port))

@@ -103,6 +103,7 @@ type Running struct {
 	Site        string       `json:"site"`
 	MCP         string       `json:"mcp_url,omitzero"`
 	Console     string       `json:"console_url,omitzero"`
+	Hub         string       `json:"hub_url,omitzero"`
 	Bus         string       `json:"bus_url,omitzero"`
 	Metrics     string       `json:"metrics_url,omitzero"`
 	State       statedir.Dir `json:"state,omitzero"`
@@ -118,7 +119,7 @@ func (r Running) Print(env *cli.Env, format cli.Output) error {
 }
 
 func (r Running) rows() [][]string {
-	rows := [][]string{{"site", r.Site}, {"mcp", r.MCP}, {"console", r.Console}, {"bus", r.Bus}, {"metrics", r.Metrics}, {"state", string(r.State)}}
+	rows := [][]string{{"site", r.Site}, {"mcp", r.MCP}, {"console", r.Console}, {"hub", r.Hub}, {"bus", r.Bus}, {"metrics", r.Metrics}, {"state", string(r.State)}}
 	switch {
 	case r.AllowWrites == nil:
 	case *r.AllowWrites:

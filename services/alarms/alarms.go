@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/alerts"
 	"github.com/plantbus/plantbus/internal/client"
 	"github.com/plantbus/plantbus/internal/metric"
 	"github.com/plantbus/plantbus/internal/service"
@@ -49,7 +50,7 @@ func Run(ctx context.Context, env service.Env) (err error) {
 	if s.Conn, err = bus.New(env.Bus); err != nil {
 		return err
 	}
-	if s.tools, err = toolbox.Announce(s.Conn, alertsTool); err != nil {
+	if s.tools, err = toolbox.Announce(s.Conn, alerts.Tool); err != nil {
 		return err
 	}
 	release, err := statedir.Lock(env.StateDir)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/alerts"
 	"github.com/plantbus/plantbus/internal/client"
 	"github.com/plantbus/plantbus/internal/identity"
 	"github.com/plantbus/plantbus/internal/service"
@@ -192,11 +193,11 @@ func (r *rig) same(what string, got, want []string) {
 	}
 }
 
-func (r *rig) call(args string) (alertsResult, error) {
-	return bus.Ask[alertsResult](r.t.Context(), r.agent.Conn, contracts.Alarms, contracts.OpCall, contracts.Call{Name: alertsTool.Name, Args: json.RawMessage(args)})
+func (r *rig) call(args string) (alerts.Result, error) {
+	return bus.Ask[alerts.Result](r.t.Context(), r.agent.Conn, contracts.Alarms, contracts.OpCall, contracts.Call{Name: alerts.Tool.Name, Args: json.RawMessage(args)})
 }
 
-func (r *rig) tool(args string) alertsResult {
+func (r *rig) tool(args string) alerts.Result {
 	r.t.Helper()
 	result, err := r.call(args)
 	testkit.Must(r.t, err)

@@ -64,17 +64,20 @@ func (c *console) routes() http.Handler {
 	mux.Handle("POST /logout", c.act(c.logout))
 	mux.Handle("GET /login", http.RedirectHandler("/", http.StatusSeeOther))
 
-	mux.Handle("GET /{$}", show(c, "plant", plantPage))
-	mux.Handle("GET /devices/{device}", show(c, "device", devicePage))
-	mux.Handle("GET /devices/{device}/trend", show(c, "trend", trendPage))
-	mux.Handle("GET /alarms", show(c, "alarms", alarmsPage))
+	// At a centre, another site has the pages that only look.
+	for _, get := range []string{"GET /", "GET /plants/{plant}/"} {
+		mux.Handle(get+"{$}", show(c, "plant", plantPage))
+		mux.Handle(get+"devices/{device}", show(c, "device", devicePage))
+		mux.Handle(get+"devices/{device}/trend", show(c, "trend", trendPage))
+		mux.Handle(get+"alarms", show(c, "alarms", alarmsPage))
+		mux.Handle(get+"holds", show(c, "holds", holdsPage))
+		mux.Handle(get+"audit", show(c, "audit", auditPage))
+	}
 	mux.Handle("POST /alarms", c.act(orderAlarm))
 	mux.Handle("GET /approvals", show(c, "approvals", approvalsPage))
 	mux.Handle("GET /approvals/{principal}/{id}", show(c, "command", commandPage))
 	mux.Handle("POST /approvals/{principal}/{id}", c.act(decide))
-	mux.Handle("GET /holds", show(c, "holds", holdsPage))
 	mux.Handle("POST /holds", c.act(orderHold))
-	mux.Handle("GET /audit", show(c, "audit", auditPage))
 	mux.Handle("GET /schedule", show(c, "schedule", schedulePage))
 
 	guarded := http.NewCrossOriginProtection().Handler(http.MaxBytesHandler(mux, largestForm))

@@ -56,9 +56,15 @@ type frame struct {
 	Alerts            answer[contracts.AlertList]
 	Pending           answer[[]client.Command]
 	Holds             answer[[]contracts.Hold]
+	// Site is set on a page about another site, and Unknown is why there is no such page.
+	Site    *client.Remote
+	Unknown error
 }
 
 func plantName(p *config.Plant) string { return cmp.Or(p.Name, p.Site) }
+
+// CutOff reports whether the page is about a site that does not report.
+func (f frame) CutOff() bool { return f.Site != nil && !f.Site.Online }
 
 // At is a time on the plant's clock, with the date unless that is today's.
 func (f frame) At(t time.Time) string {
@@ -80,13 +86,21 @@ type view[T any] struct {
 func gather[T any](v *visit, name string, load func(context.Context, *visit) T) (page view[T]) {
 	ctx, cancel := context.WithTimeout(v.Context(), renderTimeout)
 	defer cancel()
+	page.frame = frame{Person: v.session.person, Page: name, Base: "/", Here: v.URL.RequestURI(), Token: v.session.formToken}
+	v.client, page.Unknown = v.client.At(ctx, cmp.Or(v.PathValue("plant"), v.client.Plant.Site))
 	c := v.client
-	page.frame = frame{Plant: plantName(c.Plant), Person: v.session.person, Page: name, Base: "/", Here: v.URL.RequestURI(), Token: v.session.formToken}
+	if page.Plant, page.Site = plantName(c.Plant), c.Remote; c.Remote != nil {
+		page.Base = "/plants/" + c.Remote.ID + "/"
+	}
 	var asked sync.WaitGroup
 	asked.Go(func() { page.Alerts = answerOf(c.Alerts(ctx)) })
 	asked.Go(func() { page.Holds = answerOf(c.Holds(ctx)) })
-	asked.Go(func() { page.Pending = answerOf(awaitingApproval(ctx, c)) })
-	page.Data = load(ctx, v)
+	if c.Remote == nil {
+		asked.Go(func() { page.Pending = answerOf(awaitingApproval(ctx, c)) })
+	}
+	if page.Unknown == nil {
+		page.Data = load(ctx, v)
+	}
 	asked.Wait()
 	page.Now, page.Connected, page.Policy = time.Now().In(c.Plant.Timezone), c.Conn.Connected(), c.Presence(contracts.Policy)
 	return page

@@ -13,6 +13,8 @@ import (
 )
 
 type overview struct {
+	// Sites is nil except at a centre.
+	Sites    *answer[[]client.Site]
 	Services []serviceState
 	Devices  []client.Device
 	Silos    answer[siloList]
@@ -52,6 +54,9 @@ func plantPage(ctx context.Context, v *visit) (o overview) {
 	c, all := v.client, paging.Args{Limit: paging.Largest}
 	plant := c.Plant.Now()
 	var asked sync.WaitGroup
+	if c.IsCentre() && c.Remote == nil {
+		asked.Go(func() { o.Sites = new(answerOf(c.AllSites(ctx))) })
+	}
 	if len(plant.Assets.Silos) > 0 {
 		asked.Go(func() {
 			o.Silos = answerOf(client.Call[siloList](ctx, c, config.AssetsService, contracts.Call{Name: "list_silos", Device: config.AssetsService}, all))
@@ -64,8 +69,8 @@ func plantPage(ctx context.Context, v *visit) (o overview) {
 	}
 	o.Devices = slices.DeleteFunc(c.Devices(ctx), func(d client.Device) bool { return d.Service == config.AssetsService })
 	asked.Wait()
-	for _, s := range slices.Concat([]config.Service{{Name: contracts.Policy}}, plant.Services) {
-		o.Services = append(o.Services, serviceState{s.Name, c.Presence(s.Name)})
+	for _, name := range plant.ServiceNames() {
+		o.Services = append(o.Services, serviceState{name, c.Presence(name)})
 	}
 	return o
 }

@@ -16,6 +16,7 @@ import (
 	gosdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/client"
 	"github.com/plantbus/plantbus/internal/config"
 	"github.com/plantbus/plantbus/internal/suggest"
 	"github.com/plantbus/plantbus/internal/toolschema"
@@ -70,7 +71,7 @@ func newCatalog(f *facade, toolsets []string) (*catalog, error) {
 	if err := c.checkToolsets(); err != nil && integrators == nil {
 		return nil, err
 	}
-	for _, core := range f.coreTools() {
+	for _, core := range coreTools() {
 		t, err := newTool(core.Operation)
 		if err != nil {
 			return nil, fmt.Errorf("the tool %s: %w", core.Name, err)
@@ -219,7 +220,9 @@ func (c *catalog) update() {
 		}
 		held := c.announced[name]
 		if held == nil || !reflect.DeepEqual(held.Operation, o.Operation) || !slices.Equal(held.services, o.services) {
-			c.f.addTool(o.tool, func(ctx context.Context, args arguments) (any, error) { return c.f.callOffer(ctx, o, args) })
+			c.f.addTool(o.tool, func(ctx context.Context, at client.Client, args arguments) (any, error) {
+				return callOffer(ctx, at, o, args)
+			})
 		}
 	}
 	for name := range c.announced {

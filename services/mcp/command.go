@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/client"
 	"github.com/plantbus/plantbus/internal/paging"
 )
 
@@ -51,7 +52,7 @@ func newRequest(ctx context.Context, args arguments, clerical bool) (contracts.R
 	return request, nil
 }
 
-func (f *facade) writeDevice(ctx context.Context, args arguments) (any, error) {
+func writeDevice(ctx context.Context, c client.Client, args arguments) (any, error) {
 	request, err := newRequest(ctx, args, false)
 	if err != nil {
 		return nil, err
@@ -60,7 +61,7 @@ func (f *facade) writeDevice(ctx context.Context, args arguments) (any, error) {
 	if err := args.fillWrite(&request); err != nil {
 		return nil, err
 	}
-	return f.submit(ctx, request)
+	return submit(ctx, c, request)
 }
 
 // fillWrite makes request a write, with the arguments value and for.
@@ -81,29 +82,20 @@ func (a arguments) fillWrite(request *contracts.Request) error {
 
 var errCancelled = contracts.Errorf(contracts.CodeNoAnswer, "the call was cancelled, and nothing was sent")
 
-func (f *facade) submit(ctx context.Context, request contracts.Request) (commandResult, error) {
+func submit(ctx context.Context, c client.Client, request contracts.Request) (commandResult, error) {
 	if request.Principal == contracts.Anonymous && !request.DryRun {
 		const message = "a caller without a token may read and dry-run, never act; connect with an agent's bearer token"
-		refusal := contracts.Outcome{
-			CommandID: request.ID, Status: contracts.StatusRejected, Device: request.Device,
-			Point: request.Point, Value: request.Value, For: request.For,
-			Checks: []contracts.Check{{Name: "identity", Message: message}},
-			Error:  contracts.CodeUnauthenticated, Message: message,
-		}
-		if request.Action != contracts.ActionWrite {
-			refusal.Action = request.Action
-		}
-		return commandResult(refusal), nil
+		return commandResult(client.Refuse(request, "identity", &contracts.Error{Code: contracts.CodeUnauthenticated, Message: message})), nil
 	}
 	if ctx.Err() != nil {
 		return commandResult{}, errCancelled
 	}
-	outcome, err := f.client.Submit(ctx, request)
+	outcome, err := c.Submit(ctx, request)
 	return commandResult(outcome), err
 }
 
-func (f *facade) getCommand(ctx context.Context, args arguments) (any, error) {
-	command, err := f.client.Command(ctx, callerOf(ctx).name, args.text("command_id"))
+func getCommand(ctx context.Context, c client.Client, args arguments) (any, error) {
+	command, err := c.Command(ctx, callerOf(ctx).name, args.text("command_id"))
 	return commandResult(command.Outcome), err
 }
 

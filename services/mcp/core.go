@@ -37,25 +37,25 @@ func object(required string, properties ...string) json.RawMessage {
 	return json.RawMessage(schema + "}")
 }
 
-func (f *facade) coreTools() []coreTool {
+func coreTools() []coreTool {
 	return []coreTool{
 		{contracts.Operation{
-			Name:        "list_plants",
-			Description: "Lists the plants, with whether writes are enabled and which services are online.",
-			InputSchema: object(""),
-		}, f.listPlants},
+			Name:        toolListPlants,
+			Description: "Lists the plants, with whether writes are enabled and which services are online. Other sites are read-only from here, and show the age of their last data.",
+			InputSchema: object("", paging.Properties),
+		}, listPlants},
 		{contracts.Operation{
 			Name:        "list_devices",
 			Description: "Lists the devices, with their protocol, address and whether they are online.",
 			InputSchema: object("", paging.Properties),
-		}, f.listDevices},
+		}, listDevices},
 		{contracts.Operation{
 			Name:        "list_registers",
 			Description: "Lists a device's named points, with type, unit, access and the policy's limits. No rule allows writing a register that has no limits.",
 			InputSchema: object("device", deviceProperty,
 				`"query": {"type":"string","maxLength":200,"description":"Keeps the registers whose name or description contains this, in any letter case."}`,
 				paging.Properties),
-		}, f.listRegisters},
+		}, listRegisters},
 		{contracts.Operation{
 			Name:        "read_device",
 			Description: `Reads one register of a device, or all of them. Where quality is not "good" it names the fault, and value is null.`,
@@ -63,24 +63,24 @@ func (f *facade) coreTools() []coreTool {
 				`"register": {"type":"string","description":"A name from list_registers. Leave it out to read them all."}`,
 				`"max_age_ms": {"type":"integer","minimum":0,"maximum":86400000,"description":"The oldest reading that will do. Defaults to the poll interval; 0 reads the device now."}`,
 				paging.Properties),
-		}, f.readDevice},
+		}, readDevice},
 		{contracts.Operation{
 			Name:        "device_status",
 			Description: "Shows whether a device is online, its last good readings, its last error, and the holds that people have put on it.",
 			InputSchema: object("device", deviceProperty),
-		}, f.deviceStatus},
+		}, deviceStatus},
 		{contracts.Operation{
 			Name: "write_device", Action: true, Destructive: true,
 			Description: "Writes one register, if the safety policy permits it, and reads it back. By default a dry run that shows every check. To act, repeat the call with dry_run=false, operator_id, reason and the dry run's command_id.",
 			InputSchema: object("device register value", deviceProperty,
 				`"register": {"type":"string","minLength":1,"description":"A name from list_registers."}`,
 				valueProperty, forProperty),
-		}, f.writeDevice},
+		}, writeDevice},
 		{contracts.Operation{
 			Name:        "get_command",
 			Description: "Shows where one of your commands stands now. Dry runs are not recorded.",
 			InputSchema: object("command_id", `"command_id": {"type":"string","minLength":1,"maxLength":64,"description":"From the command's result."}`),
-		}, f.getCommand},
+		}, getCommand},
 		{contracts.Operation{
 			Name:        "get_audit_log",
 			Description: "Lists commands, refusals, approvals and holds from the audit log, newest first.",
@@ -89,51 +89,16 @@ func (f *facade) coreTools() []coreTool {
 				`"actor": {"type":"string","maxLength":64,"description":"The name of an agent or a person."}`,
 				`"since": {"type":"string","maxLength":40,"description":"An RFC 3339 time, or a date in the plant's time zone."}`,
 				paging.Properties),
-		}, f.getAuditLog},
+		}, getAuditLog},
 	}
 }
 
-type serviceState struct {
-	Name        string `json:"name"`
-	Online      bool   `json:"online"`
-	AllowWrites bool   `json:"allow_writes"`
-	Problem     string `json:"problem,omitzero"`
-}
-
-// services lists the policy, then the configured services.
-func (f *facade) services() []serviceState {
-	state := func(name string) serviceState {
-		p := f.client.Conn.Presence(name)
-		return serviceState{name, p.Online, p.AllowWrites, p.Problem}
-	}
-	states := []serviceState{state(contracts.Policy)}
-	for _, s := range f.client.Plant.Now().Services {
-		states = append(states, state(s.Name))
-	}
-	return states
-}
-
-func (f *facade) listPlants(context.Context, arguments) (any, error) {
-	type plant struct {
-		ID            string         `json:"plant_id"`
-		Name          string         `json:"name"`
-		Timezone      string         `json:"timezone"`
-		WritesEnabled bool           `json:"writes_enabled"`
-		DeviceCount   int            `json:"device_count"`
-		Services      []serviceState `json:"services"`
-	}
-	p, services := f.client.Plant.Now(), f.services()
-	return struct {
-		Plants []plant `json:"plants"`
-	}{[]plant{{p.Site, p.Name, p.Timezone.String(), services[0].AllowWrites, len(p.Devices), services}}}, nil
-}
-
-func (f *facade) listDevices(ctx context.Context, args arguments) (any, error) {
+func listDevices(ctx context.Context, c client.Client, args arguments) (any, error) {
 	start, limit, err := args.page()
 	if err != nil {
 		return nil, err
 	}
-	devices := f.client.Devices(ctx)
+	devices := c.Devices(ctx)
 	devices = devices[min(start, len(devices)):]
 	var next cursor
 	if len(devices) > limit {
@@ -161,18 +126,18 @@ type registerLimits struct {
 	MaxFor string `json:"max_for,omitzero"`
 }
 
-func (f *facade) listRegisters(ctx context.Context, args arguments) (any, error) {
+func listRegisters(ctx context.Context, c client.Client, args arguments) (any, error) {
 	start, limit, err := args.page()
 	if err != nil {
 		return nil, err
 	}
 	device := args.text("device")
-	page, err := f.client.Points(ctx, contracts.PointsQuery{Device: device, Search: args.text("query"), Offset: start, Limit: limit})
+	page, err := c.Points(ctx, contracts.PointsQuery{Device: device, Search: args.text("query"), Offset: start, Limit: limit})
 	if err != nil {
 		return nil, err
 	}
 	var warnings []string
-	allowed, err := f.limitsOf(ctx, device, page.Points)
+	allowed, err := limitsOf(ctx, c, device, page.Points)
 	if err != nil {
 		warnings = []string{"the policy's limits are not shown: " + err.Error()}
 	}
@@ -196,7 +161,7 @@ func (f *facade) listRegisters(ctx context.Context, args arguments) (any, error)
 	}{device, registers, cursor(page.Next), warnings}, nil
 }
 
-func (f *facade) limitsOf(ctx context.Context, device string, points []contracts.Point) (map[string]contracts.Limits, error) {
+func limitsOf(ctx context.Context, c client.Client, device string, points []contracts.Point) (map[string]contracts.Limits, error) {
 	query := contracts.LimitsQuery{Device: device}
 	for _, p := range points {
 		if p.Writable {
@@ -208,7 +173,7 @@ func (f *facade) limitsOf(ctx context.Context, device string, points []contracts
 	}
 	ctx, cancel := context.WithTimeout(ctx, asideTimeout)
 	defer cancel()
-	return f.client.Limits(ctx, query)
+	return c.Limits(ctx, query)
 }
 
 type readings struct {
@@ -217,7 +182,7 @@ type readings struct {
 	Next     cursor              `json:"next_cursor,omitzero"`
 }
 
-func (f *facade) readDevice(ctx context.Context, args arguments) (_ any, err error) {
+func readDevice(ctx context.Context, c client.Client, args arguments) (_ any, err error) {
 	query := contracts.ReadQuery{Device: args.text("device")}
 	if ms, given := args.integer("max_age_ms"); given {
 		query.MaxAge = new(contracts.Millis(time.Duration(ms) * time.Millisecond))
@@ -227,7 +192,7 @@ func (f *facade) readDevice(ctx context.Context, args arguments) (_ any, err err
 	} else if query.Offset, query.Limit, err = args.page(); err != nil {
 		return nil, err
 	}
-	page, err := f.client.Read(ctx, query)
+	page, err := c.Read(ctx, query)
 	switch {
 	case err != nil:
 		return nil, err
@@ -237,9 +202,9 @@ func (f *facade) readDevice(ctx context.Context, args arguments) (_ any, err err
 	return readings{query.Device, paging.List(page.Readings), cursor(page.Next)}, nil
 }
 
-func (f *facade) deviceStatus(ctx context.Context, args arguments) (any, error) {
+func deviceStatus(ctx context.Context, c client.Client, args arguments) (any, error) {
 	device := args.text("device")
-	status, err := f.client.Status(ctx, device)
+	status, err := c.Status(ctx, device)
 	if err != nil {
 		if contracts.AsError(err, "").Code != contracts.CodeServiceOffline {
 			return nil, err
@@ -249,7 +214,7 @@ func (f *facade) deviceStatus(ctx context.Context, args arguments) (any, error) 
 	ctx, cancel := context.WithTimeout(ctx, asideTimeout)
 	defer cancel()
 	var warnings []string
-	holds, err := f.client.Holds(ctx)
+	holds, err := c.Holds(ctx)
 	if err != nil {
 		warnings = []string{"holds are not shown: " + err.Error()}
 	} else {
@@ -266,13 +231,13 @@ func (f *facade) deviceStatus(ctx context.Context, args arguments) (any, error) 
 	}{device, status, holds, warnings}, nil
 }
 
-func (f *facade) getAuditLog(ctx context.Context, args arguments) (any, error) {
+func getAuditLog(ctx context.Context, c client.Client, args arguments) (any, error) {
 	before, limit, err := args.page()
 	if err != nil {
 		return nil, err
 	}
 	query := contracts.AuditQuery{Target: args.text("target"), Actor: args.text("actor"), Before: int64(before), Limit: limit}
-	zone := f.client.Plant.Timezone
+	zone := c.Plant.Timezone
 	if since := args.text("since"); since != "" {
 		if query.Since, err = time.Parse(time.RFC3339, since); err != nil {
 			query.Since, err = time.ParseInLocation(time.DateOnly, since, zone)
@@ -281,7 +246,7 @@ func (f *facade) getAuditLog(ctx context.Context, args arguments) (any, error) {
 			return nil, invalid("since: %q is neither a time with an offset, such as 2026-03-01T06:00:00Z, nor a date, such as 2026-03-01", since)
 		}
 	}
-	page, err := f.client.Audit(ctx, query)
+	page, err := c.Audit(ctx, query)
 	if err != nil {
 		return nil, err
 	}

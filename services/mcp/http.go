@@ -24,6 +24,7 @@ type httpServer struct {
 	f         *facade
 	listener  net.Listener
 	anonymous bool
+	replica   bool
 	sessions  *sessions
 	// The MCP library needs one handler for each generation of the protocol.
 	stateful, stateless http.Handler
@@ -38,7 +39,7 @@ func newHTTPServer(f *facade, options Options) *httpServer {
 		})
 	}
 	s := &httpServer{
-		f: f, listener: options.Listener, anonymous: options.Anonymous,
+		f: f, listener: options.Listener, anonymous: options.Anonymous, replica: options.Replica,
 		sessions: newSessions(f.limits), stateful: handler(false), stateless: handler(true),
 	}
 	f.server.AddReceivingMiddleware(s.enrol)
@@ -54,8 +55,14 @@ func (s *httpServer) serve(ctx context.Context) error {
 	mux := http.NewServeMux()
 	mux.Handle("/mcp", s.admit(s.serveMCP))
 	mux.Handle("/mcp/{$}", s.admit(s.serveMCP))
-	mux.Handle("GET /sse", s.admit(s.openSSE))
-	mux.Handle("POST /sse", s.admit(s.postSSE))
+	if s.replica {
+		mux.HandleFunc("/sse", func(w http.ResponseWriter, _ *http.Request) {
+			refuse(w, http.StatusNotFound, "no_sessions", "this facade is one of several, and legacy SSE needs a session: use /mcp")
+		})
+	} else {
+		mux.Handle("GET /sse", s.admit(s.openSSE))
+		mux.Handle("POST /sse", s.admit(s.postSSE))
+	}
 	mux.HandleFunc("GET /readyz", s.ready)
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	server := &http.Server{
@@ -147,7 +154,7 @@ func refuse(w http.ResponseWriter, status int, code, format string, args ...any)
 func (s *httpServer) serveMCP(w http.ResponseWriter, r *http.Request) {
 	id := r.Header.Get("Mcp-Session-Id")
 	switch {
-	case r.Header.Get("Mcp-Protocol-Version") >= statelessVersion:
+	case s.replica || r.Header.Get("Mcp-Protocol-Version") >= statelessVersion:
 		s.stateless.ServeHTTP(w, r)
 	case id == "":
 		s.stateful.ServeHTTP(w, r)

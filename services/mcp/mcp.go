@@ -35,6 +35,9 @@ type Options struct {
 	Stdout io.WriteCloser
 	// Anonymous lets an HTTP caller without a token read and dry-run.
 	Anonymous bool
+	// Replica makes the facade one of several with the same identity, behind
+	// one address. It keeps no sessions, so any of them can take any call.
+	Replica bool
 	// Toolsets narrows the tools to these sets. Without any, all are listed.
 	Toolsets []string
 }
@@ -134,7 +137,9 @@ func run(ctx context.Context, env service.Env, options Options, limits limits) e
 
 	var serve func(context.Context) error
 	if options.Listener != nil {
-		conn.SetPresence(contracts.Presence{})
+		if !options.Replica { // a presence has one client id, which replicas would take from each other
+			conn.SetPresence(contracts.Presence{})
+		}
 		serve = newHTTPServer(f, options).serve
 	} else {
 		stdio, err := newStdioServer(f, env.Bus.Credentials, options)
@@ -187,7 +192,7 @@ func (f *facade) settle(ctx context.Context) {
 }
 
 func (f *facade) allOnline() bool {
-	for _, s := range f.services() {
+	for _, s := range services(f.client) {
 		if !s.Online {
 			return false
 		}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/client"
 	"github.com/plantbus/plantbus/internal/config"
 	"github.com/plantbus/plantbus/internal/suggest"
 )
@@ -30,13 +31,13 @@ func (c *catalog) addMotorTool() error {
 		return fmt.Errorf("the tool trigger_motor_action: %w", err)
 	}
 	if c.core[t.definition.Name] = c.wants(config.AssetsService); c.core[t.definition.Name] {
-		c.f.addTool(t, c.f.triggerMotorAction)
+		c.f.addTool(t, triggerMotorAction)
 	}
 	return nil
 }
 
-func (f *facade) triggerMotorAction(ctx context.Context, args arguments) (any, error) {
-	assets, name, action := f.client.Plant.Assets, args.text("motor_id"), args.text("action")
+func triggerMotorAction(ctx context.Context, c client.Client, args arguments) (any, error) {
+	assets, name, action := c.Plant.Assets, args.text("motor_id"), args.text("action")
 	motor, known := assets.Motor(name)
 	if !known {
 		var names []string
@@ -54,7 +55,7 @@ func (f *facade) triggerMotorAction(ctx context.Context, args arguments) (any, e
 	if err := args.fillWrite(&request); err != nil {
 		return nil, err
 	}
-	result, err := f.submit(ctx, request)
+	result, err := submit(ctx, c, request)
 	if err != nil {
 		return nil, err
 	}

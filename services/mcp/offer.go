@@ -8,9 +8,9 @@ import (
 	"sync"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/client"
 	"github.com/plantbus/plantbus/internal/config"
 	"github.com/plantbus/plantbus/internal/suggest"
-	"github.com/plantbus/plantbus/sdk/bus"
 )
 
 // offer is an announced operation that is listed as a tool.
@@ -22,7 +22,7 @@ type offer struct {
 	services []string
 }
 
-func (f *facade) callOffer(ctx context.Context, o *offer, args arguments) (_ any, err error) {
+func callOffer(ctx context.Context, c client.Client, o *offer, args arguments) (_ any, err error) {
 	var request contracts.Request
 	if o.Action {
 		if request, err = newRequest(ctx, args, o.Clerical); err != nil {
@@ -38,33 +38,35 @@ func (f *facade) callOffer(ctx context.Context, o *offer, args arguments) (_ any
 	switch named := args.text(o.DeviceArg); {
 	case o.DeviceArg == "":
 		call.Device = service
+	case c.Remote != nil: // which refuses it
+		call.Device = named
 	case named != "":
 		call.Device = named
-		service, err = f.ownerAmong(o, named)
+		service, err = ownerAmong(c, o, named)
 	default:
-		call.Device, service, err = f.locate(ctx, o, call)
+		call.Device, service, err = locate(ctx, c, o, call)
 	}
 	if err != nil {
 		return nil, err
 	}
 	if o.Action {
 		request.Device, request.Action, request.Args = call.Device, call.Name, call.Args
-		return f.submit(ctx, request)
+		return submit(ctx, c, request)
 	}
-	result, err := bus.Ask[json.RawMessage](ctx, f.client.Conn, service, contracts.OpCall, call)
+	result, err := client.Ask[json.RawMessage](ctx, c, service, contracts.OpCall, call)
 	if err == nil && !isObject(result) {
 		err = contracts.Errorf(contracts.CodeInternal, "%s answered %s with something other than a JSON object", service, o.Name)
 	}
 	return result, err
 }
 
-func (f *facade) ownerAmong(o *offer, device string) (string, error) {
-	service, err := f.client.Plant.Owner(device)
+func ownerAmong(c client.Client, o *offer, device string) (string, error) {
+	service, err := c.Plant.Owner(device)
 	if err != nil || slices.Contains(o.services, service) {
 		return service, err
 	}
 	var served []string
-	for _, d := range f.client.Plant.Now().Devices {
+	for _, d := range c.Plant.Now().Devices {
 		if slices.Contains(o.services, d.Service) {
 			served = append(served, d.Name)
 		}
@@ -76,13 +78,13 @@ func (f *facade) ownerAmong(o *offer, device string) (string, error) {
 // locate asks the offering services which device a call means. It takes an
 // answer only when every other service has said that the device is not one of
 // its own: one that is silent, or has several that fit, may be the one meant.
-func (f *facade) locate(ctx context.Context, o *offer, call contracts.Call) (device, service string, err error) {
+func locate(ctx context.Context, c client.Client, o *offer, call contracts.Call) (device, service string, err error) {
 	answers := make([]contracts.DeviceQuery, len(o.services))
 	failures := make([]error, len(o.services))
 	var asked sync.WaitGroup
 	for i, s := range o.services {
 		asked.Go(func() {
-			answers[i], failures[i] = bus.Ask[contracts.DeviceQuery](ctx, f.client.Conn, s, contracts.OpLocate, call)
+			answers[i], failures[i] = client.Ask[contracts.DeviceQuery](ctx, c, s, contracts.OpLocate, call)
 		})
 	}
 	asked.Wait()
@@ -94,7 +96,7 @@ func (f *facade) locate(ctx context.Context, o *offer, call contracts.Call) (dev
 			}
 			continue
 		}
-		if owner, _ := f.client.Plant.Owner(answers[i].Device); owner != s {
+		if owner, _ := c.Plant.Owner(answers[i].Device); owner != s {
 			return "", "", contracts.Errorf(contracts.CodeUnknownDevice, "%s chose the device %.80q, which is not its own; give %s", s, answers[i].Device, o.DeviceArg)
 		}
 		found, service = append(found, answers[i].Device), s

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/client"
 	"github.com/plantbus/plantbus/internal/config"
 	"github.com/plantbus/plantbus/internal/suggest"
 )
@@ -22,9 +23,9 @@ const (
 )
 
 // machines names the devices whose every write waits for a confirmation.
-func (f *facade) machines() (names []string) {
-	for _, d := range f.client.Plant.Devices {
-		if slices.Contains(f.client.Plant.Services, config.Service{Name: d.Service, Driver: tagToolset}) {
+func machines(plant *config.Plant) (names []string) {
+	for _, d := range plant.Devices {
+		if slices.Contains(plant.Services, config.Service{Name: d.Service, Driver: tagToolset}) {
 			names = append(names, d.Name)
 		}
 	}
@@ -33,7 +34,7 @@ func (f *facade) machines() (names []string) {
 
 // addTagTools lists a point write in two steps, where the plant has a machine for it.
 func (c *catalog) addTagTools() error {
-	if c.f.machines() == nil {
+	if machines(c.f.client.Plant) == nil {
 		return nil
 	}
 	for _, own := range []coreTool{
@@ -44,14 +45,14 @@ func (c *catalog) addTagTools() error {
 				`"tag_name": {"type":"string","minLength":1,"maxLength":256,"description":"The full path of a single value, in any letter case."}`,
 				valueProperty, forProperty,
 				fmt.Sprintf(`"reason": {"type":"string","maxLength":%d,"description":"Why, for the audit log."}`, contracts.MaxText)),
-		}, c.f.requestTagWrite},
+		}, requestTagWrite},
 		{contracts.Operation{
 			Name: "confirm_tag_write", Destructive: true,
 			Description: `The second step: carries out or cancels your own pending write of a PLC tag. The policy checks it again, and the status "written" means that the PLC was read back and agrees. A repeat returns the first outcome, and never writes again.`,
 			InputSchema: object("machine_id request_id confirmed", machineProperty,
 				`"request_id": {"type":"string","minLength":1,"maxLength":64,"description":"From request_tag_write, or the command_id of a pending write_device."}`,
 				`"confirmed": {"type":"boolean","description":"true writes, and false cancels."}`),
-		}, c.f.confirmTagWrite},
+		}, confirmTagWrite},
 	} {
 		// They act, but take none of a command's usual arguments.
 		t, err := newTool(own.Operation)
@@ -68,26 +69,26 @@ func (c *catalog) addTagTools() error {
 }
 
 // machine refuses any other device, on which the first step alone would write.
-func (f *facade) machine(args arguments) (string, error) {
-	name, machines := args.text("machine_id"), f.machines()
-	if !slices.Contains(machines, name) {
-		return "", contracts.Errorf(contracts.CodeUnknownDevice, "no ADS machine is named %.80q%s", name, suggest.Hint(name, slices.Values(machines)))
+func machineOf(c client.Client, args arguments) (string, error) {
+	name, known := args.text("machine_id"), machines(c.Plant)
+	if !slices.Contains(known, name) {
+		return "", contracts.Errorf(contracts.CodeUnknownDevice, "no ADS machine is named %.80q%s", name, suggest.Hint(name, slices.Values(known)))
 	}
 	return name, nil
 }
 
-func (f *facade) requestTagWrite(ctx context.Context, args arguments) (_ any, err error) {
+func requestTagWrite(ctx context.Context, c client.Client, args arguments) (_ any, err error) {
 	request := contracts.Request{
 		Origin: contracts.Origin{Principal: callerOf(ctx).name},
 		Point:  args.text("tag_name"), Reason: strings.TrimSpace(args.text("reason")),
 	}
-	if request.Device, err = f.machine(args); err != nil {
+	if request.Device, err = machineOf(c, args); err != nil {
 		return nil, err
 	}
 	if err := args.fillWrite(&request); err != nil {
 		return nil, err
 	}
-	result, err := f.submit(ctx, request)
+	result, err := submit(ctx, c, request)
 	if err != nil {
 		return nil, err
 	}
@@ -98,13 +99,13 @@ func (f *facade) requestTagWrite(ctx context.Context, args arguments) (_ any, er
 	return withTagFields(result, tagFields{Tag: request.Point, Resolved: result.Point, Passed: &passed})
 }
 
-func (f *facade) confirmTagWrite(ctx context.Context, args arguments) (any, error) {
-	machine, err := f.machine(args)
+func confirmTagWrite(ctx context.Context, c client.Client, args arguments) (any, error) {
+	machine, err := machineOf(c, args)
 	if err != nil {
 		return nil, err
 	}
 	principal, id := callerOf(ctx).name, args.text("request_id")
-	command, err := f.client.Command(ctx, principal, id)
+	command, err := c.Command(ctx, principal, id)
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +121,7 @@ func (f *facade) confirmTagWrite(ctx context.Context, args arguments) (any, erro
 		if ctx.Err() != nil {
 			return nil, errCancelled
 		}
-		if outcome, err = f.client.Decide(ctx, principal, kind, command, ""); err != nil {
+		if outcome, err = c.Decide(ctx, principal, kind, command, ""); err != nil {
 			return nil, err
 		}
 	}

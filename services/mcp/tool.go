@@ -12,18 +12,17 @@ import (
 	gosdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/client"
 	"github.com/plantbus/plantbus/internal/paging"
 	"github.com/plantbus/plantbus/internal/toolschema"
 )
-
-const codeUnknownPlant = "unknown_plant"
 
 // arguments are a call's arguments, undecoded so that numbers keep their digits.
 type arguments map[string]json.RawMessage
 
 // handler answers a call whose arguments fit its schema, with a result that
-// encodes as a JSON object.
-type handler func(ctx context.Context, args arguments) (any, error)
+// encodes as a JSON object. c is the client of the plant that the call names.
+type handler func(ctx context.Context, c client.Client, args arguments) (any, error)
 
 // tool is a definition with its schema compiled.
 type tool struct {
@@ -54,7 +53,7 @@ func newTool(op contracts.Operation) (tool, error) {
 	}}, nil
 }
 
-const plantProperty = `"plant_id":{"type":"string","description":"May be left out where there is one plant."}`
+const plantProperty = `"plant_id":{"type":"string","description":"From list_plants. May be left out where there is one plant."}`
 
 // extendSchema appends properties to a schema's own, which keep their order.
 func extendSchema(schema json.RawMessage, added []string) (json.RawMessage, error) {
@@ -97,9 +96,13 @@ func (f *facade) addTool(t tool, handle handler) {
 		f.calls.Add(1)
 		defer f.calls.Add(-1)
 		var result any
-		args, err := f.checkArguments(t, req.Params.Arguments)
+		var c client.Client
+		args, err := checkArguments(t, req.Params.Arguments)
 		if err == nil {
-			result, err = handle(ctx, args)
+			c, err = f.plant(ctx, t.definition.Name, args.take("plant_id"))
+		}
+		if err == nil {
+			result, err = handle(ctx, c, args)
 		}
 		if err != nil {
 			result = contracts.AsError(err, contracts.CodeInternal)
@@ -143,8 +146,8 @@ func splitImage(body json.RawMessage) (json.RawMessage, []gosdk.Content) {
 	return rest, []gosdk.Content{&gosdk.ImageContent{Data: picture.PNG, MIMEType: "image/png"}}
 }
 
-// checkArguments validates a call, and returns its arguments without plant_id.
-func (f *facade) checkArguments(t tool, raw json.RawMessage) (arguments, error) {
+// checkArguments validates a call, and returns the arguments that are not null.
+func checkArguments(t tool, raw json.RawMessage) (arguments, error) {
 	if err := t.schema.Validate(raw); err != nil {
 		return nil, err
 	}
@@ -155,9 +158,6 @@ func (f *facade) checkArguments(t tool, raw json.RawMessage) (arguments, error) 
 		}
 	}
 	maps.DeleteFunc(args, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
-	if plant, site := args.take("plant_id"), f.client.Plant.Site; plant != "" && plant != site {
-		return nil, contracts.Errorf(codeUnknownPlant, "no plant here has the id %.80q; use %s, or leave plant_id out", plant, site)
-	}
 	return args, nil
 }
 

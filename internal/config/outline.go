@@ -1,0 +1,63 @@
+package config
+
+import "time"
+
+// Outline is as much of a plant as another site needs to ask about it. It has no secret.
+type Outline struct {
+	Site     string          `json:"site"`
+	Name     string          `json:"name"`
+	Timezone string          `json:"timezone"`
+	Services []Service       `json:"services"`
+	Devices  []outlineDevice `json:"devices"`
+	Silos    []string        `json:"silos"`
+	Motors   []outlineMotor  `json:"motors"`
+}
+
+type outlineDevice struct {
+	Name    string `json:"name"`
+	Service string `json:"service"`
+}
+
+type outlineMotor struct {
+	Name    string `json:"name"`
+	Command string `json:"command"`
+}
+
+// Outline describes the plant as it is now.
+func (p *Plant) Outline() Outline {
+	p = p.Now()
+	o := Outline{Site: p.Site, Name: p.Name, Timezone: p.Timezone.String(), Services: p.Services}
+	for _, d := range p.Devices {
+		o.Devices = append(o.Devices, outlineDevice{d.Name, d.Service})
+	}
+	for _, s := range p.Assets.Silos {
+		o.Silos = append(o.Silos, s.Name)
+	}
+	for _, m := range p.Assets.Motors {
+		o.Motors = append(o.Motors, outlineMotor{m.Name, m.Command})
+	}
+	return o
+}
+
+// Zone is UTC where this build does not know the plant's.
+func (o Outline) Zone() *time.Location {
+	if zone, err := time.LoadLocation(o.Timezone); err == nil {
+		return zone
+	}
+	return time.UTC
+}
+
+// Plant has no sections.
+func (o Outline) Plant() *Plant {
+	p := &Plant{Site: o.Site, Name: o.Name, Timezone: o.Zone(), Services: o.Services, owners: map[string]string{}}
+	for _, d := range o.Devices {
+		p.Devices, p.owners[d.Name] = append(p.Devices, Device{Name: d.Name, Service: d.Service}), d.Service
+	}
+	for _, name := range o.Silos {
+		p.Assets.Silos = append(p.Assets.Silos, Silo{Name: name})
+	}
+	for _, m := range o.Motors {
+		p.Assets.Motors = append(p.Assets.Motors, Motor{Name: m.Name, Command: m.Command})
+	}
+	return p
+}

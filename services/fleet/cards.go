@@ -1,0 +1,79 @@
+package fleet
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/client"
+	"github.com/plantbus/plantbus/internal/link"
+	"github.com/plantbus/plantbus/internal/statedir"
+	"github.com/plantbus/plantbus/internal/suggest"
+)
+
+// cardDir holds a card for each site. It is beside the registry, since it too is public and changes while services run.
+type cardDir string
+
+func cardsBeside(registryFile string) cardDir {
+	return cardDir(filepath.Join(filepath.Dir(registryFile), "sites"))
+}
+
+func (d cardDir) file(site string) string { return filepath.Join(string(d), site+".json") }
+
+// changed is the folder's time, which moves with each card that is written or removed.
+func (d cardDir) changed() time.Time {
+	if info, err := os.Stat(string(d)); err == nil {
+		return info.ModTime()
+	}
+	return time.Time{}
+}
+
+// read returns the cards in the order of their sites' ids.
+func (d cardDir) read() (cards []link.Card, err error) {
+	files, err := os.ReadDir(string(d))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	for _, file := range files {
+		site, isCard := strings.CutSuffix(file.Name(), ".json")
+		if !isCard {
+			continue
+		}
+		text, err := os.ReadFile(d.file(site))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // it has just been removed
+		} else if err != nil {
+			return nil, err
+		}
+		card, err := link.ParseCard(text)
+		if err == nil && card.Site != site {
+			err = fmt.Errorf("it is the card of %s", card.Site)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", d.file(site), err)
+		}
+		cards = append(cards, card)
+	}
+	slices.SortFunc(cards, func(a, b link.Card) int { return strings.Compare(a.Site, b.Site) })
+	return cards, nil
+}
+
+func (d cardDir) write(card link.Card) error {
+	text, err := json.MarshalIndent(card, "", "  ")
+	if err = errors.Join(err, os.MkdirAll(string(d), 0o755)); err != nil {
+		return err
+	}
+	return statedir.WriteFile(d.file(card.Site), append(text, '\n'), 0o644)
+}
+
+func unknownSite(site string, known iter.Seq[string]) error {
+	return contracts.Errorf(client.CodeUnknownPlant, "no site here has the id %.80q%s", site, suggest.Hint(site, known))
+}

@@ -1,0 +1,203 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/plantbus/plantbus/internal/cli"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/history"
+	"github.com/plantbus/plantbus/internal/identity"
+	"github.com/plantbus/plantbus/internal/link"
+)
+
+// Command is `plantbus fleet`.
+type Command struct {
+	Add        addCommand      `cmd:"" help:"Let sites in, or take up their new keys, by the cards from 'uplink enrol'."`
+	Remove     removeCommand   `cmd:"" help:"Shut a site out. Its data stays on disk."`
+	Sites      sitesCommand    `cmd:"" help:"List the sites, and how they stand."`
+	Audit      auditCommand    `cmd:"" help:"Print the centre's copy of a site's audit log, as JSON Lines."`
+	Accept     acceptCommand   `cmd:"" help:"Set the copy of a site's changed audit log aside, and begin a new one."`
+	NATSConfig accountsCommand `cmd:"" name:"nats-config" help:"Print the accounts for a NATS cluster of your own."`
+}
+
+// centre loads the configuration of a centre, and its cards.
+func centre(env *cli.Env) (plant *config.Plant, dir cardDir, cards []link.Card, err error) {
+	if plant, err = env.Plant(); err != nil {
+		return nil, "", nil, err
+	}
+	if !isConfigured(plant) {
+		return nil, "", nil, fmt.Errorf("%s is not that of a centre: add the section `fleet: {}`", plant.File())
+	}
+	dir = cardsBeside(env.State.Registry())
+	cards, err = dir.read()
+	return plant, dir, cards, err
+}
+
+func cardOf(site string, cards []link.Card) (link.Card, error) {
+	var known []string
+	for _, card := range cards {
+		if known = append(known, card.Site); card.Site == site {
+			return card, nil
+		}
+	}
+	return link.Card{}, unknownSite(site, slices.Values(known))
+}
+
+func printEffect(env *cli.Env, plant *config.Plant) {
+	if !EmbedsHub(plant) {
+		fmt.Fprintln(env.Stdout, "Give your cluster the output of `plantbus fleet nats-config` again, and reload its servers twice.")
+	}
+}
+
+type addCommand struct {
+	Cards []string `arg:"" placeholder:"FILE" help:"A site's card, or - for standard input."`
+}
+
+// Run adds all of the cards, or none.
+func (c *addCommand) Run(env *cli.Env) error {
+	plant, dir, cards, err := centre(env)
+	if err != nil {
+		return err
+	}
+	var added []link.Card
+	for _, file := range c.Cards {
+		card, err := readCard(file)
+		if err == nil {
+			err = checkApart(card, plant, slices.Concat(cards, added))
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", file, err)
+		}
+		added = append(added, card)
+	}
+	for _, card := range added {
+		old, unknown := cardOf(card.Site, cards)
+		done := "Added the site %s.\n"
+		if card.Accepted = old.Accepted; reflect.DeepEqual(card, old) {
+			done = "The site %s has this card already.\n"
+		} else if unknown == nil {
+			done = "Replaced the keys of the site %s.\n"
+		}
+		if err := dir.write(card); err != nil {
+			return err
+		}
+		fmt.Fprintf(env.Stdout, done, card.Site)
+	}
+	printEffect(env, plant)
+	return nil
+}
+
+func readCard(name string) (card link.Card, err error) {
+	file := os.Stdin
+	if name != "-" {
+		if file, err = os.Open(name); err != nil {
+			return card, err
+		}
+		defer file.Close()
+	}
+	// A card that was redirected in PowerShell is in UTF-16.
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), link.MaxCard+1))
+	if err != nil {
+		return card, err
+	}
+	return link.ParseCard(text)
+}
+
+// checkApart refuses a card that could be taken for another site's.
+func checkApart(card link.Card, centre *config.Plant, others []link.Card) error {
+	if strings.EqualFold(card.Site, centre.Site) {
+		return fmt.Errorf("%s is the id of the centre itself; each site needs its own", card.Site)
+	}
+	for _, other := range others {
+		switch {
+		case other.Site == card.Site:
+		case strings.EqualFold(other.Site, card.Site):
+			return fmt.Errorf("the site %s differs from %s only in letter case", card.Site, other.Site)
+		case other.Login == card.Login:
+			return fmt.Errorf("the site %s has the key of %s; each site needs a state of its own", card.Site, other.Site)
+		}
+	}
+	return nil
+}
+
+type removeCommand struct {
+	Site string `arg:"" help:"The site's id."`
+}
+
+func (c *removeCommand) Run(env *cli.Env) error {
+	plant, dir, cards, err := centre(env)
+	if err == nil {
+		_, err = cardOf(c.Site, cards)
+	}
+	if err == nil {
+		err = os.Remove(dir.file(c.Site))
+	}
+	if err == nil {
+		fmt.Fprintf(env.Stdout, "Removed the site %s. Its data stays, and is served again if it is added again.\n", c.Site)
+		printEffect(env, plant)
+	}
+	return err
+}
+
+type acceptCommand struct {
+	Site string `arg:"" help:"The site's id."`
+}
+
+func (c *acceptCommand) Run(ctx context.Context, env *cli.Env) error {
+	_, dir, cards, err := centre(env)
+	if err != nil {
+		return err
+	}
+	card, err := cardOf(c.Site, cards)
+	if err != nil {
+		return err
+	}
+	site, err := connect(ctx, env, c.Site)
+	if err != nil {
+		return err
+	}
+	defer site.Conn.Close()
+	if site.Remote.Audit != history.Tampered {
+		return fmt.Errorf("the audit log of %s is %s, so there is nothing to accept", c.Site, site.Remote.Audit)
+	}
+	card.Accepted = time.Now().UTC().Truncate(time.Millisecond)
+	if err := dir.write(card); err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(env.Stdout, "The centre takes the log of %s afresh, from its first record. The copy of %d records stays in %s.\n",
+		c.Site, site.Remote.Records, filepath.Join(env.State.Service(config.FleetService), "sites", c.Site))
+	return err
+}
+
+type accountsCommand struct{}
+
+func (*accountsCommand) Run(env *cli.Env) error {
+	plant, _, cards, err := centre(env)
+	if err != nil {
+		return err
+	}
+	store := identity.Store{Dir: env.State, Site: plant.Site}
+	if _, err := store.Ensure(config.FleetService); err != nil {
+		return err
+	}
+	credentials, err := store.Credentials(config.FleetService)
+	if err != nil {
+		return err
+	}
+	login, err := link.LoginName(credentials.PrivateKey)
+	if err == nil {
+		_, err = fmt.Fprint(env.Stdout, "# From `plantbus fleet nats-config`. Include it inside each server's accounts: { ... }\n", accounts(login, cards))
+	}
+	return err
+}

@@ -1,0 +1,126 @@
+package fleet
+
+import (
+	"fmt"
+	"log/slog"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/plantbus/plantbus/internal/link"
+	"github.com/plantbus/plantbus/internal/listen"
+)
+
+// accounts is the part of a NATS configuration that lets the fleet and the sites in.
+//
+// Each site has an account of its own, with no JetStream, which imports its own
+// subjects and nothing else. Permissions in a shared account would not do: a
+// server answers on whatever subject a message names for its reply.
+func accounts(fleetLogin string, cards []link.Card) string {
+	var exports, sites strings.Builder
+	for _, c := range cards {
+		account, subjects := "PLANTBUS_"+c.Site, link.Subjects(c.Site)
+		fmt.Fprintf(&exports, "    {service: %q, accounts: [%q]}\n", subjects, account)
+		fmt.Fprintf(&sites, `%q: {
+  users: [{nkey: %q, permissions: {publish: [%q, %q], subscribe: ["_INBOX.>"]}}]
+  imports: [{service: {account: PLANTBUS, subject: %q}}]
+  limits: {max_connections: 16, max_subscriptions: 64}
+}
+`, account, c.Login, link.DataSubject(c.Site), link.StatusSubject(c.Site), subjects)
+	}
+	return fmt.Sprintf("PLANTBUS: {\n  jetstream: enabled\n  users: [{nkey: %q}]\n  exports: [\n%s  ]\n}\n%s", fleetLogin, &exports, &sites)
+}
+
+// hub is the embedded NATS server.
+type hub struct {
+	server     *server.Server
+	port       *listen.Port
+	dir, login string
+}
+
+// startHub takes the port's address over, since the server opens its own socket.
+func startHub(port *listen.Port, dir, login string, cards []link.Card, log *slog.Logger) (*hub, error) {
+	h := &hub{port: port, dir: dir, login: login}
+	options, err := h.options(cards)
+	if err != nil {
+		return nil, err
+	}
+	if h.server, err = server.NewServer(options); err != nil {
+		return nil, err
+	}
+	logger := &hubLogger{log: log, failed: make(chan error, 1)}
+	h.server.SetLogger(logger, false, false)
+	_ = port.Close() // if it stays open, the server says so
+	h.server.Start()
+	for deadline := time.Now().Add(time.Minute); !h.server.ReadyForConnections(100 * time.Millisecond); {
+		if len(logger.failed) > 0 || time.Now().After(deadline) {
+			h.stop()
+			logger.Fatalf("it is not ready after a minute")
+			return nil, <-logger.failed
+		}
+	}
+	return h, nil
+}
+
+func (h *hub) options(cards []link.Card) (*server.Options, error) {
+	address := h.port.Addr().(*net.TCPAddr)
+	options := &server.Options{
+		ServerName: "plantbus-hub", Port: address.Port, NoSigs: true, NoLog: true, DisableJetStreamBanner: true,
+		MaxPayload: link.MaxPacked, AuthTimeout: 10, TLSTimeout: 10,
+		// A site drops what the hub has acknowledged, so that must be on disk.
+		JetStream: true, StoreDir: h.dir, SyncAlways: true,
+	}
+	if address.IP != nil {
+		options.Host = address.IP.String()
+	}
+	if h.port.Certificate != nil {
+		options.TLS, options.TLSConfig = true, h.port.Certificate.Config()
+	}
+	return options, options.ProcessConfigString("accounts: {\n" + accounts(h.login, cards) + "}\n")
+}
+
+// admit lets exactly these sites in. Any other loses its connection.
+func (h *hub) admit(cards []link.Card) error {
+	// The server starts the imports of a new account only at the reload after the one that adds it.
+	for range 2 {
+		options, err := h.options(cards)
+		if err == nil {
+			err = h.server.ReloadOptions(options)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (h *hub) stop() {
+	h.server.Shutdown()
+	h.server.WaitForShutdown()
+}
+
+// hubLogger passes the server's warnings on.
+type hubLogger struct {
+	log    *slog.Logger
+	failed chan error
+}
+
+func (*hubLogger) Noticef(string, ...any) {}
+func (*hubLogger) Debugf(string, ...any)  {}
+func (*hubLogger) Tracef(string, ...any)  {}
+
+func (l *hubLogger) Warnf(format string, args ...any) {
+	l.log.Warn("hub: " + fmt.Sprintf(format, args...))
+}
+
+func (l *hubLogger) Errorf(format string, args ...any) { l.Warnf(format, args...) }
+
+func (l *hubLogger) Fatalf(format string, args ...any) {
+	l.Warnf(format, args...)
+	select {
+	case l.failed <- fmt.Errorf(format, args...):
+	default:
+	}
+}

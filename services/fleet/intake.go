@@ -1,0 +1,146 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/plantbus/plantbus/internal/link"
+)
+
+const (
+	// flushInterval is how long data stays in the stream after it was taken. A kill meanwhile loses nothing.
+	flushInterval = 5 * time.Second
+	// hubTime bounds a request to JetStream.
+	hubTime = 5 * time.Second
+)
+
+// intake empties the stream into the sites, until ctx ends. The stream is only
+// a waiting room: what is on the centre's disk is purged from it, and after any
+// failure it is read from its start, since a site knows a repeat.
+func (f *fleet) intake(ctx context.Context, js jetstream.JetStream) {
+	for ctx.Err() == nil {
+		if err := f.follow(ctx, js); ctx.Err() == nil {
+			f.trouble(readingHub, fmt.Errorf("the hub's stream cannot be read, so data waits there or at the sites: %w", err))
+			f.trouble(writingDisk, f.flush())
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(time.Second):
+		}
+	}
+}
+
+func (f *fleet) follow(ctx context.Context, js jetstream.JetStream) error {
+	if !js.Conn().IsConnected() {
+		return errors.New("there is no connection")
+	}
+	setUp, cancel := context.WithTimeout(ctx, hubTime)
+	defer cancel()
+	stream, err := js.CreateOrUpdateStream(setUp, jetstream.StreamConfig{
+		Name: link.Stream, Subjects: []string{link.DataSubject("*")}, Storage: jetstream.FileStorage, Replicas: f.settings.replicas,
+		// When it is full, sites are refused and keep their data.
+		MaxBytes: f.settings.streamBytes, Discard: jetstream.DiscardNew, DenyDelete: true,
+		// Uplinks send no message ids, which one site could use up for another.
+		Duplicates: time.Second,
+	})
+	if err != nil {
+		return err
+	}
+	created := stream.CachedInfo().Created
+	consumer, err := stream.OrderedConsumer(setUp, jetstream.OrderedConsumerConfig{MaxResetAttempts: 1, InactiveThreshold: time.Minute})
+	if err != nil {
+		return err
+	}
+	messages, err := consumer.Messages(jetstream.PullMaxBytes(2*link.MaxPacked), jetstream.PullExpiry(10*time.Second), jetstream.PullHeartbeat(2*time.Second))
+	if err != nil {
+		return err
+	}
+	defer messages.Stop()
+	f.trouble(readingHub, nil)
+
+	for taken := uint64(0); ; {
+		before := taken
+		if taken, err = f.takeFor(ctx, messages, taken); err != nil {
+			return err
+		}
+		for err = f.flush(); err != nil; err = f.flush() {
+			f.trouble(writingDisk, err)
+			select {
+			case <-ctx.Done():
+				return err
+			case <-time.After(flushInterval):
+			}
+		}
+		f.trouble(writingDisk, nil)
+		if err := purge(ctx, stream, created, before, taken); err != nil {
+			return err
+		}
+	}
+}
+
+// takeFor takes messages for one interval, and returns the stream's number of the last.
+func (f *fleet) takeFor(ctx context.Context, messages jetstream.MessagesContext, taken uint64) (uint64, error) {
+	interval, cancel := context.WithTimeout(ctx, flushInterval)
+	defer cancel()
+	for interval.Err() == nil {
+		m, err := messages.Next(jetstream.NextContext(interval))
+		if err != nil && interval.Err() != nil {
+			break
+		} else if err != nil {
+			return taken, err
+		}
+		meta, err := m.Metadata()
+		if err != nil {
+			return taken, err
+		}
+		s, err := f.sender(m.Subject())
+		if err != nil {
+			return taken, err
+		}
+		if taken = meta.Sequence.Stream; s != nil {
+			f.values.Add(float64(s.takeBatch(&nats.Msg{Subject: m.Subject(), Header: m.Headers(), Data: m.Data()})))
+		}
+	}
+	return taken, ctx.Err()
+}
+
+func purge(ctx context.Context, stream jetstream.Stream, created time.Time, before, taken uint64) error {
+	ctx, cancel := context.WithTimeout(ctx, hubTime)
+	defer cancel()
+	info, err := stream.Info(ctx)
+	switch {
+	case err != nil:
+		return err
+	case !info.Created.Equal(created) || info.State.LastSeq < taken:
+		return errors.New("it has been made anew") // and its numbers are those of other messages
+	case taken == before && info.State.Msgs > 0 && info.State.LastSeq > taken && time.Since(info.State.FirstTime) > 2*flushInterval:
+		return errors.New("it has stopped delivering")
+	case taken == before:
+		return nil
+	}
+	return stream.Purge(ctx, jetstream.WithPurgeSequence(taken+1))
+}
+
+func (f *fleet) flush() error {
+	var first error
+	for _, s := range f.all() {
+		first = cmp.Or(first, s.flush(time.Now()))
+	}
+	return first
+}
+
+func (f *fleet) receiveReport(m *nats.Msg) {
+	receipt := link.Receipt{Refusal: "the centre has no card of this site: see `plantbus fleet add`"}
+	if s, err := f.site(link.SiteOf(m.Subject)); err == nil {
+		receipt = s.takeReport(m)
+	}
+	text, _ := json.Marshal(receipt) // strings and numbers always encode
+	_ = m.Respond(text)              // the site reports again
+}

@@ -1,0 +1,153 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/alerts"
+	"github.com/plantbus/plantbus/internal/client"
+	"github.com/plantbus/plantbus/internal/history"
+	"github.com/plantbus/plantbus/internal/journal"
+	"github.com/plantbus/plantbus/internal/link"
+	"github.com/plantbus/plantbus/internal/paging"
+	"github.com/plantbus/plantbus/internal/suggest"
+	"github.com/plantbus/plantbus/internal/toolbox"
+	"github.com/plantbus/plantbus/internal/toolschema"
+	"github.com/plantbus/plantbus/sdk/bus"
+)
+
+// tools are those that a site's data can answer. The centre's own services announce them.
+var tools = slices.Concat(history.Tools, []contracts.Operation{
+	alerts.Tool,
+	{Name: link.ToolSilos, InputSchema: toolschema.Object(nil, paging.Properties)},
+	{Name: link.ToolMotors, InputSchema: toolschema.Object(nil, `"kind": {"type":"string"}`, paging.Properties)},
+	{Name: link.ToolThermometry, InputSchema: toolschema.Object([]string{"silo_id"}, `"silo_id": {"type":"string"}`)},
+})
+
+// answer stands in for one of the site's services.
+func (s *site) answer(ctx context.Context, box toolbox.Box, service string, query contracts.Query) (any, error) {
+	switch query.Op {
+	case contracts.OpCall:
+		return s.call(ctx, box, query)
+	case history.OpCheckpoints:
+		return bus.Handle(ctx, query, func(_ context.Context, q history.CheckpointsQuery) ([]history.Kept, error) {
+			return s.history.Checkpoints(q)
+		})
+	case contracts.OpAudit:
+		return bus.Handle(ctx, query, s.journal().Page)
+	case contracts.OpRecords:
+		return bus.Handle(ctx, query, func(ctx context.Context, q contracts.RecordsQuery) (contracts.RecordsPage, error) {
+			return s.journal().After(ctx, q.After)
+		})
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch now := time.Now(); query.Op {
+	case contracts.OpDevices:
+		return s.statuses(service, now), nil
+	case contracts.OpStatus:
+		return bus.Handle(ctx, query, func(_ context.Context, q contracts.DeviceQuery) (contracts.DeviceStatus, error) {
+			return s.status(service, q.Device, now)
+		})
+	case contracts.OpPoints:
+		return bus.Handle(ctx, query, func(_ context.Context, q contracts.PointsQuery) (contracts.PointsPage, error) { return s.points(q) })
+	case contracts.OpRead:
+		return bus.Handle(ctx, query, func(_ context.Context, q contracts.ReadQuery) (contracts.ReadPage, error) { return s.read(q, now) })
+	case contracts.OpAlerts:
+		return s.alerts(now)
+	case contracts.OpHolds:
+		holds, err := s.Report.Holds.Get()
+		return paging.List(holds), cmp.Or(s.current(now), err)
+	case history.OpVerification:
+		return s.verification(), nil
+	}
+	return nil, s.notHere()
+}
+
+func (s *site) notHere() error {
+	return contracts.Errorf(client.CodeNotAtCentre, "only %s itself can answer that. The centre has its devices, readings, silos, motors, alerts, history and audit log", s.id)
+}
+
+func (s *site) journal() *journal.Copy {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.audit.copy
+}
+
+type assetArgs struct {
+	Silo string `json:"silo_id"`
+	Kind string `json:"kind"`
+	paging.Args
+}
+
+func (s *site) call(ctx context.Context, box toolbox.Box, query contracts.Query) (any, error) {
+	result, err := box.Call(ctx, query, func(ctx context.Context, call contracts.Call) (any, error) {
+		now, args := time.Now(), contracts.Query{Op: call.Name, Args: call.Args}
+		s.mu.Lock()
+		report, outline, cutOff := s.Report, s.Catalog.Outline, s.current(now)
+		list, listErr := s.alerts(now)
+		s.mu.Unlock()
+		switch call.Name {
+		case history.ToolHistory, history.ToolAlarmPast:
+			return s.history.Call(ctx, call, outline.Zone())
+		case alerts.Tool.Name:
+			return bus.Handle(ctx, args, func(_ context.Context, a alerts.Args) (alerts.Result, error) {
+				result, err := alerts.Select(list, a)
+				return result, cmp.Or(listErr, err)
+			})
+		}
+		if cutOff != nil {
+			return nil, cutOff
+		}
+		return bus.Handle(ctx, args, func(_ context.Context, a assetArgs) (json.RawMessage, error) { return assets(report, call.Name, a) })
+	})
+	if err != nil && contracts.AsError(err, "").Code == contracts.CodeUnknownOperation {
+		return nil, s.notHere()
+	}
+	return result, err
+}
+
+func assets(report link.Report, tool string, args assetArgs) (_ json.RawMessage, err error) {
+	var page link.AssetPage
+	var listErr error
+	switch tool {
+	case link.ToolThermometry:
+		if silo, known := report.Thermometry[args.Silo]; known {
+			return silo.Get()
+		}
+		return nil, contracts.Errorf(contracts.CodeUnknownDevice, "no silo is named %.80q%s", args.Silo, suggest.Hint(args.Silo, maps.Keys(report.Thermometry)))
+	case link.ToolSilos:
+		page.Silos, listErr = report.Silos.Get()
+		page.Silos, page.Page, err = paging.Of(page.Silos, args.Args)
+	default:
+		if page.Motors, listErr = report.Motors.Get(); listErr == nil {
+			page.Motors, listErr = ofKind(page.Motors, args.Kind)
+		}
+		page.Motors, page.Page, err = paging.Of(page.Motors, args.Args)
+	}
+	if err = cmp.Or(listErr, err); err != nil {
+		return nil, err
+	}
+	return json.Marshal(page)
+}
+
+func ofKind(motors []json.RawMessage, kind string) (found []json.RawMessage, err error) {
+	kinds := map[string]bool{}
+	for _, text := range motors {
+		var motor assetArgs
+		if json.Unmarshal(text, &motor) == nil && (kind == "" || strings.EqualFold(motor.Kind, kind)) {
+			found = append(found, text)
+		}
+		kinds[motor.Kind] = true
+	}
+	if found == nil && len(motors) > 0 {
+		return nil, contracts.Errorf(contracts.CodeInvalidArguments, "no motor is of the kind %.64q; the kinds are %s", kind, strings.Join(slices.Sorted(maps.Keys(kinds)), ", "))
+	}
+	return found, nil
+}

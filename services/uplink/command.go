@@ -1,0 +1,52 @@
+package uplink
+
+import (
+	"encoding/json"
+	"os"
+
+	"github.com/plantbus/plantbus/internal/chain"
+	"github.com/plantbus/plantbus/internal/cli"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/identity"
+	"github.com/plantbus/plantbus/internal/link"
+)
+
+// Command is `plantbus uplink`.
+type Command struct {
+	Enrol enrolCommand `cmd:"" aliases:"enroll" help:"Print the site's card, for 'fleet add' at the centre. It holds no secret."`
+}
+
+type enrolCommand struct {
+	Out string `placeholder:"FILE" help:"Write the card to a file."`
+}
+
+func (c *enrolCommand) Run(env *cli.Env) error {
+	plant, err := env.Plant()
+	if err != nil {
+		return err
+	}
+	store := identity.Store{Dir: env.State, Site: plant.Site}
+	if _, err := store.Ensure(config.UplinkService); err != nil {
+		return err
+	}
+	credentials, err := store.Credentials(config.UplinkService)
+	if err != nil {
+		return err
+	}
+	registry, err := identity.OpenRegistry(env.State.Registry()).Current()
+	if err != nil {
+		return err
+	}
+	card, err := link.NewCard(credentials, chain.KeysIn(registry))
+	if err != nil {
+		return err
+	}
+	if c.Out == "" {
+		return env.PrintJSON(card)
+	}
+	text, err := json.MarshalIndent(card, "", "  ")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(c.Out, append(text, '\n'), 0o644)
+}

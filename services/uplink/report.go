@@ -1,0 +1,172 @@
+package uplink
+
+import (
+	"context"
+	"crypto/ed25519"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/client"
+	"github.com/plantbus/plantbus/internal/config"
+	"github.com/plantbus/plantbus/internal/history"
+	"github.com/plantbus/plantbus/internal/link"
+	"github.com/plantbus/plantbus/internal/paging"
+	"github.com/plantbus/plantbus/sdk/bus"
+)
+
+// reporter tells the centre how the site stands now.
+type reporter struct {
+	client client.Client
+	hub    *nats.Conn
+	key    ed25519.PrivateKey
+	every  time.Duration
+
+	// These belong to whoever calls report.
+	receipt  link.Receipt
+	answered bool
+	catalog  link.Catalog
+	digest   string
+	plant    *config.Plant
+
+	mu sync.Mutex
+	// described holds the catalogs that have come since the last report.
+	described map[string]contracts.Catalog
+}
+
+// newReporter must come before the connection starts.
+func newReporter(c client.Client, key ed25519.PrivateKey, every time.Duration) *reporter {
+	r := &reporter{client: c, key: key, every: every, catalog: link.Catalog{Devices: map[string]contracts.Device{}}, described: map[string]contracts.Catalog{}}
+	c.Conn.Subscribe(func(m bus.Message) {
+		var catalog contracts.Catalog
+		if owner, _ := c.Plant.Owner(m.Names[1]); owner == m.Names[0] && json.Unmarshal(m.Payload, &catalog) == nil && catalog.Name == m.Names[1] {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.described[catalog.Name] = catalog
+		}
+	}, contracts.ChannelCatalog, "+", "+")
+	return r
+}
+
+func (r *reporter) report(ctx context.Context, buffered int64) (link.Receipt, error) {
+	report := r.survey(ctx)
+	if err := r.describe(ctx); err != nil {
+		return link.Receipt{}, err
+	}
+	if report.CatalogDigest = r.digest; r.answered && r.receipt.CatalogDigest != r.digest {
+		report.Catalog = &r.catalog
+	}
+	report.Time, report.Every, report.Buffered = time.Now(), contracts.Millis(r.every), buffered
+	m, err := link.Seal(link.StatusSubject(r.client.Plant.Site), report, r.key)
+	if err != nil {
+		return link.Receipt{}, err
+	}
+	ctx, cancel := patienceFor(ctx, m)
+	defer cancel()
+	answer, err := r.hub.RequestMsgWithContext(ctx, m)
+	if err != nil {
+		return link.Receipt{}, fmt.Errorf("the centre's fleet service does not answer: %w", err)
+	}
+	var receipt link.Receipt
+	if err := json.Unmarshal(answer.Data, &receipt); err != nil {
+		return receipt, fmt.Errorf("the centre's answer is malformed: %w", err)
+	}
+	if receipt.Refusal != "" {
+		return receipt, fmt.Errorf("the centre refuses the site's report: %.300q", receipt.Refusal)
+	}
+	r.receipt, r.answered = receipt, true
+	return receipt, nil
+}
+
+// describe brings the catalog up to date.
+func (r *reporter) describe(ctx context.Context) error {
+	r.mu.Lock()
+	described := r.described
+	r.described = map[string]contracts.Catalog{}
+	r.mu.Unlock()
+	plant := r.client.Plant.Now()
+	if len(described) == 0 && plant == r.plant {
+		return nil
+	}
+	for name, catalog := range described {
+		r.catalog.Devices[name] = r.complete(ctx, catalog)
+	}
+	r.plant, r.catalog.Outline = plant, plant.Outline()
+	text, err := json.Marshal(r.catalog)
+	r.digest = contracts.Digest(text)
+	return err
+}
+
+// complete fetches the points that a catalog has no room for. A device that
+// can be browsed would list all its tags, and only those that are polled are wanted.
+func (r *reporter) complete(ctx context.Context, catalog contracts.Catalog) contracts.Device {
+	ctx, cancel := context.WithTimeout(ctx, localTime)
+	defer cancel()
+	for d := &catalog.Device; !d.Partial && len(d.Points) < catalog.PointCount; {
+		page, _ := r.client.Points(ctx, contracts.PointsQuery{Device: d.Name, Offset: len(d.Points)})
+		d.Points, d.Partial = append(d.Points, page.Points...), len(page.Points) == 0
+	}
+	return catalog.Device
+}
+
+// survey asks every service at once. One that is silent leaves its error in the report.
+func (r *reporter) survey(ctx context.Context) (report link.Report) {
+	ctx, cancel := context.WithTimeout(ctx, localTime)
+	defer cancel()
+	c, plant := r.client, r.client.Plant.Now()
+	var asked sync.WaitGroup
+	asked.Go(func() { report.Alerts = link.PartOf(c.Alerts(ctx)) })
+	asked.Go(func() { report.Holds = link.PartOf(c.Holds(ctx)) })
+	asked.Go(func() {
+		report.Witness = link.PartOf(client.AskSigned[history.Verification](ctx, c, config.HistorianService, history.OpVerification, nil))
+	})
+	asked.Go(func() {
+		if seq := r.receipt.Challenge; seq > 0 {
+			if page, err := records(ctx, c, seq); err == nil {
+				report.Proof = &link.Proof{Seq: seq, Hash: page.Previous}
+			}
+		}
+	})
+	if len(plant.Assets.Silos) > 0 {
+		asked.Go(func() { report.Silos = link.PartOf(listAssets(ctx, c, link.ToolSilos)) })
+	}
+	if len(plant.Assets.Motors) > 0 {
+		asked.Go(func() { report.Motors = link.PartOf(listAssets(ctx, c, link.ToolMotors)) })
+	}
+	silos := make([]link.Part[json.RawMessage], len(plant.Assets.Silos))
+	for i, silo := range plant.Assets.Silos {
+		asked.Go(func() {
+			call := contracts.Call{Name: link.ToolThermometry, Device: config.AssetsService}
+			silos[i] = link.PartOf(client.Call[json.RawMessage](ctx, c, config.AssetsService, call, map[string]string{"silo_id": silo.Name}))
+		})
+	}
+	for _, d := range c.Devices(ctx) {
+		report.Devices = append(report.Devices, d.DeviceStatus)
+	}
+	asked.Wait()
+
+	report.Thermometry, report.Presence = map[string]link.Part[json.RawMessage]{}, map[string]contracts.Presence{}
+	for i, silo := range plant.Assets.Silos {
+		report.Thermometry[silo.Name] = silos[i]
+	}
+	for _, name := range plant.ServiceNames() {
+		presence := c.Presence(name)
+		presence.Mark = ""
+		report.Presence[name] = presence
+	}
+	return report
+}
+
+func listAssets(ctx context.Context, c client.Client, tool string) (all []json.RawMessage, err error) {
+	for args := (paging.Args{Limit: paging.Largest}); ; {
+		page, err := client.Call[link.AssetPage](ctx, c, config.AssetsService, contracts.Call{Name: tool, Device: config.AssetsService}, args)
+		if all, args.Cursor = slices.Concat(all, page.Silos, page.Motors), page.Next; err != nil || page.Next == "" {
+			return all, err
+		}
+	}
+}
