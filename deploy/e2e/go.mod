@@ -8,6 +8,8 @@ require (
 	github.com/eclipse/paho.golang v0.24.0
 	github.com/hashicorp/mdns v1.0.7
 	github.com/modelcontextprotocol/go-sdk v1.8.0
+	github.com/nats-io/nats-server/v2 v2.15.3
+	github.com/nats-io/nats.go v1.56.0
 	github.com/simonvetter/modbus v1.6.4
 	golang.org/x/sys v0.49.0
 )

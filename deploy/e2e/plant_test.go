@@ -84,18 +84,23 @@ type plant struct {
 
 func newPlant(t testing.TB) *plant {
 	t.Helper()
+	return newNamedPlant(t, "mill")
+}
+
+func newNamedPlant(t testing.TB, site string) *plant {
+	t.Helper()
 	devices, err := modbussim.Listen(modbussim.Options{})
 	testkit.Must(t, err)
 	t.Cleanup(func() { _ = devices.Close() })
 	dir := t.TempDir()
 	p := &plant{
-		t: t, dir: dir, store: identity.Store{Dir: statedir.Dir(filepath.Join(dir, ".plantbus")), Site: "mill"},
+		t: t, dir: dir, store: identity.Store{Dir: statedir.Dir(filepath.Join(dir, ".plantbus")), Site: site},
 		devices: devices, mixer: devices.Unit(1), gauge: devices.Unit(2), services: map[string]*process{},
 	}
 	p.mixer.Set(modbussim.HoldingRegisters, 0, 0, 0, 0)
 	p.mixer.Set(modbussim.Coils, 0, 0, 0, 0)
 	p.gauge.Set(modbussim.InputRegisters, 0, float50, 0)
-	p.configure(fmt.Sprintf(millYAML, devices.Addr().Port))
+	p.configure(strings.Replace(fmt.Sprintf(millYAML, devices.Addr().Port), "mill", site, 1))
 
 	_, err = p.store.Ensure(append([]string{"modbus"}, alwaysRunning...)...)
 	testkit.Must(t, err)
@@ -223,7 +228,7 @@ func (p *plant) credentials(name string) contracts.Credentials {
 // connect joins the bus from the test itself. Each setUp may subscribe first.
 func (p *plant) connect(name string, setUp ...func(*bus.Conn)) client.Client {
 	p.t.Helper()
-	plant, err := config.Load(p.configFile(), append([]string{"modbus", "ads", "esp32", "scheduler"}, alwaysRunning...)...)
+	plant, err := config.Load(p.configFile(), append([]string{"modbus", "ads", "esp32", "scheduler", "uplink", "fleet"}, alwaysRunning...)...)
 	testkit.Must(p.t, err)
 	conn, err := bus.New(bus.Config{URL: p.busURL(), Credentials: p.credentials(name), RegistryFile: p.store.Dir.Registry(), Logger: testkit.Logger(p.t)})
 	testkit.Must(p.t, err)

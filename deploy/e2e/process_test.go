@@ -209,6 +209,7 @@ type banner struct {
 	MCP      string `json:"mcp_url"`
 	Console  string `json:"console_url"`
 	Bus      string `json:"bus_url"`
+	Hub      string `json:"hub_url"`
 	Metrics  string `json:"metrics_url"`
 	State    string `json:"state"`
 	Agent    string `json:"agent"`

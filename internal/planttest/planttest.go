@@ -43,7 +43,7 @@ func New(t testing.TB, plantYAML string) *Plant {
 	dir := t.TempDir()
 	file := filepath.Join(dir, "plant.yaml")
 	testkit.Must(t, os.WriteFile(file, []byte(plantYAML), 0o644))
-	plant, err := config.Load(file, "modbus", "ads", "esp32")
+	plant, err := config.Load(file, "modbus", "ads", "esp32", config.FleetService)
 	testkit.Must(t, err)
 	p := &Plant{Config: plant, Store: identity.Store{Dir: statedir.Dir(filepath.Join(dir, ".plantbus")), Site: plant.Site}, t: t}
 	var names []string

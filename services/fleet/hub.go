@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"golang.org/x/time/rate"
 
 	"github.com/plantbus/plantbus/internal/link"
 	"github.com/plantbus/plantbus/internal/listen"
@@ -50,7 +51,7 @@ func startHub(port *listen.Port, dir, login string, cards []link.Card, log *slog
 	if h.server, err = server.NewServer(options); err != nil {
 		return nil, err
 	}
-	logger := &hubLogger{log: log, failed: make(chan error, 1)}
+	logger := &hubLogger{log: log, limit: rate.NewLimiter(rate.Every(10*time.Second), 10), failed: make(chan error, 1)}
 	h.server.SetLogger(logger, false, false)
 	_ = port.Close() // if it stays open, the server says so
 	h.server.Start()
@@ -101,9 +102,10 @@ func (h *hub) stop() {
 	h.server.WaitForShutdown()
 }
 
-// hubLogger passes the server's warnings on.
+// hubLogger passes some of the server's warnings on: whoever reaches the port can cause any number.
 type hubLogger struct {
 	log    *slog.Logger
+	limit  *rate.Limiter
 	failed chan error
 }
 
@@ -112,7 +114,9 @@ func (*hubLogger) Debugf(string, ...any)  {}
 func (*hubLogger) Tracef(string, ...any)  {}
 
 func (l *hubLogger) Warnf(format string, args ...any) {
-	l.log.Warn("hub: " + fmt.Sprintf(format, args...))
+	if l.limit.Allow() {
+		l.log.Warn("hub: " + fmt.Sprintf(format, args...))
+	}
 }
 
 func (l *hubLogger) Errorf(format string, args ...any) { l.Warnf(format, args...) }
