@@ -1,6 +1,9 @@
 # The plant, a container for each service. docs/compose.md is its manual, and .env.example has its settings.
 name: plantbus
 
+# The profile "fleet": two sites and a centre.
+include: [deploy/fleet/compose.yml]
+
 x-hardened: &hardened
   image: plantbus:local
   pull_policy: never
@@ -47,6 +50,7 @@ x-whole-state: &whole-state
   - scheduler:/state/services/scheduler
   - alarms:/state/services/alarms
   - historian:/state/services/historian
+  - uplink:/state/services/uplink
   - console:/state/services/console
   - mcp:/state/services/mcp
 
@@ -130,6 +134,13 @@ services:
     volumes: [*config, *registry, "historian:/state/services/historian"]
     networks: [core]
 
+  uplink:
+    <<: *service
+    command: run uplink --credentials /state/services/uplink/credentials.json --idle-if-unused
+    env_file: [{path: "${PLANT_DIR:-./deploy/demo}/uplink.env", required: false}]
+    volumes: [*config, *registry, "uplink:/state/services/uplink"]
+    networks: [core, outside]
+
   console:
     <<: *service
     command: run console --credentials /state/services/console/credentials.json --console-listen :8766 --console-url ${CONSOLE_URL:-http://127.0.0.1:${CONSOLE_PORT:-8766}}
@@ -161,7 +172,7 @@ networks:
   # The two sides of the bus. Only the broker is on both.
   core: {internal: true}
   front: {internal: true}
-  # The drivers' way to the devices, and the alarms' to a webhook.
+  # The drivers' way to the devices, the alarms' to a webhook, and the uplink's to a hub.
   field: {}
   outside: {}
   # A published port needs a network that is not internal. Without masquerading,
@@ -180,5 +191,6 @@ volumes:
   scheduler:
   alarms:
   historian:
+  uplink:
   console:
   mcp:

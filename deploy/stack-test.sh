@@ -4,8 +4,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
-export COMPOSE_PROJECT_NAME=plantbus-test-$$ MCP_PORT=0 MODBUS_PORT=0 CONSOLE_PORT=0
-unset ALLOW_WRITES ANONYMOUS PLANT_DIR SIMULATORS
+export COMPOSE_PROJECT_NAME=plantbus-test-$$ MCP_PORT=0 MODBUS_PORT=0 CONSOLE_PORT=0 HUB_MCP_PORT=0 HUB_CONSOLE_PORT=0
+unset ALLOW_WRITES ANONYMOUS PLANT_DIR SIMULATORS HUB_URL HUB_CA
 
 compose() { docker compose --env-file /dev/null --progress quiet "$@"; }
 cli() { compose run --rm -T cli "$@"; }
@@ -126,4 +126,14 @@ up
 eventually all_healthy
 tool list_plants '{}' | expect '.plants[0] | .plant_id == "riverside" and .timezone == "America/Chicago"'
 [ -z "$(compose ps --quiet simulator)" ]
+
+step "the profile fleet: two sites and a centre"
+compose down --volumes --timeout 1
+compose --profile fleet up --detach north south
+facade=$(compose port hub 8765)
+sites_report() { tool list_plants '{}' | expect '[.plants[] | select(.online and .audit_log == "intact").plant_id] == ["north", "south"]'; }
+silo_is_hot() { tool get_silo_thermometry '{"plant_id":"south","silo_id":"silo-7"}' | expect '.condition == "critical"'; }
+eventually sites_report
+eventually silo_is_hot
+tool write_device '{"plant_id":"north","device":"factory_sensor","register":"motor_speed","value":1}' | expect '.would_execute == false and (.message | test("never cross"))'
 step passed

@@ -211,7 +211,7 @@ func TestG10ASiteThatRestoresAnOlderLogRaisesAnAlarmAtTheCentre(t *testing.T) {
 	testkit.Must(t, os.WriteFile(copied, []byte(hq.awaitLog(north)), 0o644))
 	hq.await(`"audit_log":"intact"`, "list_plants", "", nil)
 	hq.cli("audit", "verify", copied, "--policy-key", strings.TrimSpace(hq.cli("fleet", "audit", "north", "--key").succeeds())).succeeds()
-	testkit.Contains(t, hq.cli("fleet", "audit", "north", "--checkpoints").succeeds(), "checkpoint")
+	hq.awaitOutput("checkpoint", "fleet", "audit", "north", "--checkpoints")
 }
 
 func TestTheCentresConsoleShowsASiteAndThatItIsCutOffInABrowser(t *testing.T) {
@@ -243,6 +243,8 @@ func TestTheCentresConsoleShowsASiteAndThatItIsCutOffInABrowser(t *testing.T) {
 	b.fits("site-cut-off")
 	b.submit(`nav a[href="/"]`)
 	b.sees("#sites", "cut off")
+	b.submit(`nav a[href="holds"]`)
+	b.sees("#centre", "No other site can be held")
 	b.open(hq.at.Console + "/plants/nrth/")
 	b.sees("main", "no site here", "north")
 }

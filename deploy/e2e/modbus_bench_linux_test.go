@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"regexp"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -97,28 +95,12 @@ func (p *plant) useChangingDevices(read *atomic.Int64) (addresses []string) {
 type pollingCost struct{ cpuPercent, readRate, residentMiB, privateMiB, peakMiB float64 }
 
 func watchPoller(b *testing.B, poller *process, read *atomic.Int64, wait func()) (cost pollingCost) {
-	proc := func(file string) string { return readFile(b, "/proc", strconv.Itoa(poller.cmd.Process.Pid), file) }
-	number := func(text string) float64 {
-		n, err := strconv.ParseFloat(text, 64)
-		testkit.Must(b, err)
-		return n
-	}
-	// User and system time, in hundredths of a second.
-	ticks := func() float64 {
-		stat := proc("stat")
-		fields := strings.Fields(stat[strings.LastIndex(stat, ")")+1:])
-		return number(fields[11]) + number(fields[12])
-	}
-	mebibytes := func(field string) float64 {
-		return number(regexp.MustCompile(field + `:\s+(\d+)`).FindStringSubmatch(proc("status"))[1]) / 1024
-	}
 	idle := read.Load()
 	testkit.Until(b, fmt.Sprint(poller, " polls"), func() bool { return read.Load() > idle })
 	time.Sleep(pollingWarmUp)
-	began, ticksBefore, readBefore := time.Now(), ticks(), read.Load()
-	wait()
-	took := time.Since(began).Seconds()
-	return pollingCost{(ticks() - ticksBefore) / took, float64(read.Load()-readBefore) / took, mebibytes("VmRSS"), mebibytes("RssAnon"), mebibytes("VmHWM")}
+	began, before, used := time.Now(), read.Load(), poller.usage()
+	cpu := used.cpuPercent(wait)
+	return pollingCost{cpu, float64(read.Load()-before) / time.Since(began).Seconds(), used.mebibytes("VmRSS"), used.mebibytes("RssAnon"), used.mebibytes("VmHWM")}
 }
 
 func (c pollingCost) report(b *testing.B, prefix string) {

@@ -59,6 +59,8 @@ type frame struct {
 	// Site is set on a page about another site, and Unknown is why there is no such page.
 	Site    *client.Remote
 	Unknown error
+	// Centre is set on the pages of a centre itself.
+	Centre bool
 }
 
 func plantName(p *config.Plant) string { return cmp.Or(p.Name, p.Site) }
@@ -92,6 +94,7 @@ func gather[T any](v *visit, name string, load func(context.Context, *visit) T) 
 	if page.Plant, page.Site = plantName(c.Plant), c.Remote; c.Remote != nil {
 		page.Base = "/plants/" + c.Remote.ID + "/"
 	}
+	page.Centre = c.IsCentre() && c.Remote == nil
 	var asked sync.WaitGroup
 	asked.Go(func() { page.Alerts = answerOf(c.Alerts(ctx)) })
 	asked.Go(func() { page.Holds = answerOf(c.Holds(ctx)) })

@@ -50,13 +50,10 @@ func loadSettings(plant *config.Plant) (settings, error) {
 	}
 	hub, err := link.ReadHub(plant, section)
 	problems := []error{err}
-	for _, key := range []string{"ca", "plaintext", "replicas"} {
-		if err == nil && len(hub.URLs) == 0 && section.Get(key).Exists() {
-			problems = append(problems, section.Get(key).Errorf("this goes with url; the embedded hub is one server, which --tls secures"))
-		}
-	}
-	if !section.Get("replicas").Exists() {
+	if replicas := section.Get("replicas"); !replicas.Exists() {
 		body.Replicas = min(max(len(hub.URLs), 1), 3)
+	} else if err == nil && len(hub.URLs) == 0 {
+		problems = append(problems, replicas.Errorf("this goes with url; the embedded hub is one server"))
 	}
 	if body.Replicas < 1 || body.Replicas > 5 {
 		problems = append(problems, section.Get("replicas").Errorf("it must be from 1 to 5"))
