@@ -1,15 +1,18 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/crc32"
+	"runtime"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/plantbus/plantbus/internal/link"
 )
@@ -89,6 +92,19 @@ func (f *fleet) follow(ctx context.Context, js jetstream.JetStream) error {
 func (f *fleet) takeFor(ctx context.Context, messages jetstream.MessagesContext, taken uint64) (uint64, error) {
 	interval, cancel := context.WithTimeout(ctx, flushInterval)
 	defer cancel()
+	// Each site's batches go down one lane, and so stay in order.
+	lanes := make([]chan func(), runtime.GOMAXPROCS(0))
+	var working sync.WaitGroup
+	defer working.Wait()
+	for i := range lanes {
+		lanes[i] = make(chan func(), 4)
+		defer close(lanes[i])
+		working.Go(func() {
+			for take := range lanes[i] {
+				take()
+			}
+		})
+	}
 	for interval.Err() == nil {
 		m, err := messages.Next(jetstream.NextContext(interval))
 		if err != nil && interval.Err() != nil {
@@ -105,7 +121,9 @@ func (f *fleet) takeFor(ctx context.Context, messages jetstream.MessagesContext,
 			return taken, err
 		}
 		if taken = meta.Sequence.Stream; s != nil {
-			f.values.Add(float64(s.takeBatch(&nats.Msg{Subject: m.Subject(), Header: m.Headers(), Data: m.Data()})))
+			lanes[int(crc32.ChecksumIEEE([]byte(s.id))>>1)%len(lanes)] <- func() {
+				f.values.Add(float64(s.takeBatch(&nats.Msg{Subject: m.Subject(), Header: m.Headers(), Data: m.Data()})))
+			}
 		}
 	}
 	return taken, ctx.Err()
@@ -129,11 +147,12 @@ func purge(ctx context.Context, stream jetstream.Stream, created time.Time, befo
 }
 
 func (f *fleet) flush() error {
-	var first error
+	var flushing errgroup.Group
+	flushing.SetLimit(4 * runtime.GOMAXPROCS(0)) // most of a flush is waiting for the disk
 	for _, s := range f.all() {
-		first = cmp.Or(first, s.flush(time.Now()))
+		flushing.Go(func() error { return s.flush(time.Now()) })
 	}
-	return first
+	return flushing.Wait()
 }
 
 func (f *fleet) receiveReport(m *nats.Msg) {
