@@ -4,7 +4,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -51,18 +50,4 @@ func (u usage) files() int {
 	open, err := os.ReadDir(filepath.Join("/proc", strconv.Itoa(u.pid), "fd"))
 	testkit.Must(u.t, err)
 	return len(open)
-}
-
-// timings are the times of one kind of call.
-type timings []time.Duration
-
-func (all *timings) measure(call func()) {
-	began := time.Now()
-	call()
-	*all = append(*all, time.Since(began))
-}
-
-// ms is a percentile, in milliseconds.
-func (all timings) ms(percentile int) float64 {
-	return float64(slices.Sorted(slices.Values(all))[(len(all)-1)*percentile/100]) / float64(time.Millisecond)
 }

@@ -1,0 +1,270 @@
+package e2e
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/testkit"
+	"github.com/plantbus/plantbus/services/ads/adssim"
+	"github.com/plantbus/plantbus/services/esp32/esp32sim"
+	"github.com/plantbus/plantbus/services/modbus/modbussim"
+)
+
+var (
+	campaignKills  = flag.Int("kills", 5, "how many processes TestCampaign kills in each plant")
+	campaignPlants = flag.Int("plants", 1, "how many plants it runs side by side")
+	campaignSeed   = flag.Uint64("seed", 1, "the seed of its first plant's faults")
+)
+
+const campaignYAML = `site: mill
+modbus:
+  devices:
+    mixer:
+      host: 127.0.0.1
+      port: %[1]d
+      poll: 500ms
+      timeout: 1s
+      registers:
+        speed: {address: 0, access: read_write}
+        trim: {address: 1, access: read_write}
+    siren:
+      host: 127.0.0.1
+      port: %[1]d
+      slave_id: 2
+      timeout: 1s
+      registers:
+        horn: {address: 0, function_code: 1, data_type: bool, access: read_write}
+ads:
+  devices:
+    oven: {host: 127.0.0.1, port: %d, ams_net_id: 127.0.0.1.1.1, read_only: false, writable: ["*nBatchSize"], timeout: 1s}
+esp32:
+  devices:
+    module: {firmware: siloscan, host: "%v", device_id: bench, probes_per_cable: 1, min_interval: 20ms, timeout: 1s, settle: 300ms}
+policy:
+  rate_limit: {per_second: 1000, burst: 1000}
+  rules:
+    - {name: numbers, match: [mixer/*, oven/*], roles: [operator], max: 60000}
+    - {name: horn, match: siren/horn, roles: [operator], safe_value: false, max_for: 1s}
+    - {name: fan, match: module/relay, roles: [operator]}
+`
+
+// campaign is a plant whose every process and link can fail, with an agent for each writable point.
+type campaign struct {
+	*plant
+	plc         *adssim.PLC
+	module      *esp32sim.Module
+	broker, mcp string
+	// links holds each service's cable to the broker, and each driver's to its device.
+	links  map[string]*cable
+	agents []*agent
+}
+
+// agent sends one command after another to its point, and keeps all that it is told.
+type agent struct {
+	device, point string
+	// value is that of the nth command. For a number it is never the same twice, so a write names its command.
+	value func(n int) int
+	more  string
+
+	// served is when the latest command began that was applied, in Unix nanoseconds.
+	served atomic.Int64
+	told   map[string][]contracts.Status
+	values map[string]int
+}
+
+var campaignServices = []string{"broker", "policy", "modbus", "ads", "esp32", "mcp"}
+
+func newCampaign(t *testing.T) *campaign {
+	c := &campaign{plant: newPlant(t), broker: reservedAddress(t), mcp: reservedAddress(t), links: map[string]*cable{}}
+	c.gauge.Set(modbussim.Coils, 0, 0)
+	twinCAT, plc := startMachine1(t)
+	c.plc, c.module = plc, listenAsModule(t, esp32sim.Options{Firmware: esp32sim.SiloScan, ID: "bench"}, 21)
+	for name, to := range map[string]string{"to modbus": c.devices.Addr().String(), "to ads": twinCAT.Addr().String(), "to esp32": c.module.Addr().String()} {
+		c.links[name] = newCable(t, to)
+	}
+	port := func(link string) int { return c.links[link].Addr().(*net.TCPAddr).Port }
+	c.configure(fmt.Sprintf(campaignYAML, port("to modbus"), port("to ads"), c.links["to esp32"].Addr()))
+	c.cli("init").succeeds()
+	for _, service := range campaignServices[1:] {
+		c.links[service] = newCable(t, c.broker)
+	}
+	for _, service := range campaignServices {
+		c.run(service)
+	}
+	// Every tenth number is beyond the rule's bound.
+	number := func(n int) int {
+		if n%10 == 0 {
+			return 60000 + n/10
+		}
+		return n
+	}
+	c.agents = []*agent{
+		{device: "mixer", point: "speed", value: number}, {device: "mixer", point: "trim", value: number},
+		{device: "oven", point: "MAIN.stRecipe.nBatchSize", value: number},
+		{device: "module", point: "relay", value: func(n int) int { return n % 2 }},
+		{device: "siren", point: "horn", value: func(int) int { return 1 }, more: `,"for":"100ms"`},
+	}
+	return c
+}
+
+var lastPort atomic.Int32
+
+// reservedAddress is for a server that restarts. It is below the ports that the system
+// hands out, one of which any outgoing connection could take while the server is down.
+func reservedAddress(t *testing.T) (address string) {
+	testkit.Eventually(t, func() error {
+		address = fmt.Sprint("127.0.0.1:", 20000+(os.Getpid()*64+int(lastPort.Add(1)))%10000)
+		listener, err := net.Listen("tcp", address)
+		if err != nil {
+			return err
+		}
+		return listener.Close()
+	})
+	return address
+}
+
+func (c *campaign) run(service string) {
+	flags := []string{"run", service, "--allow-writes", "--bus-listen", c.broker, "--listen", c.mcp, "--log-level", "error"}
+	if service != "broker" {
+		flags = append(flags, "--bus", "mqtt://"+c.links[service].Addr().String())
+	}
+	c.services[service] = c.cli(flags...)
+}
+
+// work sends commands until ctx ends. Like an MCP client, it sends a broken call again.
+func (a *agent) work(ctx context.Context, c *campaign) {
+	a.told, a.values = map[string][]contracts.Status{}, map[string]int{}
+	var connection *caller
+	call := func(id, tool, arguments string) (o contracts.Outcome) {
+		for err := io.EOF; err != nil && ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+			if connection == nil {
+				if connection, err = newCaller("http://"+c.mcp+"/mcp", c.token); err != nil {
+					continue
+				}
+			}
+			if o, err = connection.outcome(tool, arguments); err != nil {
+				connection.close()
+				connection = nil
+			}
+		}
+		if o.Status == "written" {
+			o.Status = contracts.StatusApplied
+		}
+		a.told[id] = append(a.told[id], o.Status)
+		return o
+	}
+	for n := 1; ctx.Err() == nil && n < 50000; n++ {
+		id, began := fmt.Sprintf("%s-%.4s-%d", a.device, a.point, n), time.Now()
+		a.values[id] = a.value(n)
+		arguments := writeJSON(id, a.device, a.point, a.values[id], a.more)
+		o := call(id, "write_device", arguments)
+		if o.Status == contracts.StatusUnknown || n%7 == 0 {
+			o = call(id, "write_device", arguments)
+		}
+		if o.Status == contracts.StatusPending {
+			o = call(id, "confirm_tag_write", fmt.Sprintf(`{"machine_id":%q,"request_id":%q,"confirmed":true}`, a.device, id))
+		}
+		if o.Status == contracts.StatusApplied {
+			a.served.Store(began.UnixNano())
+		}
+	}
+	if connection != nil {
+		connection.close()
+	}
+}
+
+// awaitService returns how long it takes until every agent has had a new command applied.
+func (c *campaign) awaitService() time.Duration {
+	since := time.Now()
+	waiting := func(a *agent) bool { return a.served.Load() < since.UnixNano() }
+	for ; slices.ContainsFunc(c.agents, waiting); time.Sleep(10 * time.Millisecond) {
+		if time.Since(since) > 2*patience {
+			c.t.Fatalf("%s is not served again", c.agents[slices.IndexFunc(c.agents, waiting)].device)
+		}
+	}
+	return time.Since(since)
+}
+
+// TestCampaign kills processes and spoils links while commands flow, and then compares
+// what the devices were sent with the journal, and with what the agents were told.
+func TestCampaign(t *testing.T) {
+	skipOnMosquitto(t)
+	t.Parallel()
+	var mu sync.Mutex
+	recoveries, counts := map[string]timings{}, map[string]int{}
+	var plants sync.WaitGroup
+	for seed := *campaignSeed; seed < *campaignSeed+uint64(*campaignPlants); seed++ {
+		plants.Go(func() {
+			t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+				c, random := newCampaign(t), rand.New(rand.NewPCG(seed, 0))
+				ctx, stop := context.WithCancel(t.Context())
+				var working sync.WaitGroup
+				defer working.Wait()
+				defer stop()
+				for _, a := range c.agents {
+					working.Go(func() { a.work(ctx, c) })
+				}
+				c.awaitService()
+				for range *campaignKills {
+					service, fault := c.strike(random)
+					took := c.awaitService()
+					mu.Lock()
+					recoveries[service], counts[fault] = append(recoveries[service], took), counts[fault]+1
+					mu.Unlock()
+				}
+				stop()
+				working.Wait()
+				found := c.reconcile()
+				mu.Lock()
+				defer mu.Unlock()
+				for what, n := range found {
+					counts[what] += n
+				}
+			})
+		})
+	}
+	plants.Wait()
+	t.Log(counts)
+	for service, all := range recoveries {
+		late := len(slices.DeleteFunc(slices.Clone(all), func(d time.Duration) bool { return d <= 5*time.Second }))
+		t.Logf("%s, killed %d times: every point was served again after %.0f ms in the median and %.0f ms at most, and %d times after more than 5 s", service, len(all), all.ms(50), all.ms(100), late)
+	}
+}
+
+// strike kills a service and starts it again, half of the time amid trouble on a link.
+func (c *campaign) strike(random *rand.Rand) (service, fault string) {
+	pause := func(most time.Duration) { time.Sleep(time.Duration(random.Int64N(int64(most)))) }
+	names := slices.Sorted(maps.Keys(c.links))
+	link := c.links[names[random.IntN(len(names))]]
+	service, fault = campaignServices[random.IntN(len(campaignServices))], []string{"plain kills", "plain kills", "kills on a slowed link", "kills on a cut link"}[random.IntN(4)]
+	switch fault {
+	case "kills on a slowed link":
+		link.delay.Store(random.Int64N(int64(300 * time.Millisecond)))
+	case "kills on a cut link":
+		link.plug(false)
+	}
+	pause(500 * time.Millisecond)
+	if !c.services[service].running() {
+		c.t.Fatalf("%s has ended by itself", service)
+	}
+	c.services[service].kill()
+	pause(300 * time.Millisecond)
+	link.delay.Store(0)
+	if fault == "kills on a cut link" {
+		link.plug(true)
+	}
+	c.run(service)
+	return service, fault
+}

@@ -1,0 +1,159 @@
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/testkit"
+	"github.com/plantbus/plantbus/sdk/bus"
+	"github.com/plantbus/plantbus/services/modbus/modbussim"
+)
+
+const warmUp = 3 * time.Second
+
+// idle lets the benchmark's iterations pass, at a second each.
+func idle(b *testing.B) {
+	for b.Loop() {
+		time.Sleep(time.Second)
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
+// field is Modbus devices whose holding registers all change.
+type field struct {
+	devices, registers int
+	poll               time.Duration
+}
+
+func (f field) String() string { return fmt.Sprintf("%dx%d", f.devices, f.registers) }
+
+// use configures the devices, which add the registers that they are asked for to read.
+func (p *plant) use(f field, read *atomic.Int64) (addresses []string) {
+	yaml := bytes.NewBufferString("site: mill\nmodbus:\n  devices:\n")
+	for device := range f.devices {
+		server, err := modbussim.Listen(modbussim.Options{})
+		testkit.Must(p.t, err)
+		p.t.Cleanup(func() { _ = server.Close() })
+		unit := server.Unit(1)
+		unit.SetFaults(modbussim.Faults{Only: func(r modbussim.Request) bool { read.Add(int64(r.Count)); return false }})
+		fmt.Fprintf(yaml, "    plc%d:\n      host: 127.0.0.1\n      port: %d\n      poll: %v\n      registers:\n", device, server.Addr().Port, f.poll)
+		for address := range f.registers {
+			unit.Drive(modbussim.HoldingRegisters, address, func(now time.Time) uint16 { return uint16(now.UnixMilli()) + uint16(61*address) })
+			fmt.Fprintf(yaml, "        reg%d: {address: %[1]d}\n", address)
+		}
+		addresses = append(addresses, server.Addr().String())
+	}
+	p.configure(yaml.String())
+	return addresses
+}
+
+// countPublished subscribes to all readings.
+func (p *plant) countPublished(published *atomic.Int64) {
+	p.connect("cli", func(conn *bus.Conn) {
+		conn.Subscribe(func(m bus.Message) {
+			values, _, _ := bytes.Cut(m.Payload, []byte(`"faults"`))
+			published.Add(int64(bytes.Count(values, []byte(`"reg`))))
+		}, contracts.ChannelReadings, "+", "+", "+")
+	})
+}
+
+// perSecond is the rate at which a count grows during wait.
+func perSecond(count *atomic.Int64, wait func()) float64 {
+	began, before := time.Now(), count.Load()
+	wait()
+	return float64(count.Load()-before) / time.Since(began).Seconds()
+}
+
+// BenchmarkPolling measures the driver's process while it puts 100,000 values a second on the bus.
+// A peer then does the same job. Both then publish to Mosquitto, since our broker admits only its own clients.
+func BenchmarkPolling(b *testing.B) {
+	for _, f := range []field{{10, 1000, 100 * time.Millisecond}, {100, 100, 100 * time.Millisecond}} {
+		b.Run(f.String(), func(b *testing.B) {
+			p, peer := newPlant(b), readPeers(b).Poller
+			var read, published atomic.Int64
+			addresses := p.use(f, &read)
+			var broker string
+			if peer != "" {
+				broker = p.anyoneMayConnect()
+			} else {
+				p.serve("broker")
+			}
+			p.countPublished(&published)
+			driver := p.serve("modbus")
+			ours := watchPoller(b, "", driver, &read, func() { b.ReportMetric(perSecond(&published, func() { idle(b) }), "published/s") })
+			if driver.stop(); peer == "" {
+				return
+			}
+			other := startPeer(b, peer, "MODBUS_DEVICES="+strings.Join(addresses, " "), fmt.Sprint("MODBUS_REGISTERS=", f.registers), "MQTT_BROKER="+broker)
+			b.ReportMetric(ours/watchPoller(b, "peer-", other, &read, func() { time.Sleep(time.Duration(b.N) * time.Second) }), "cpu/peer")
+		})
+	}
+}
+
+// watchPoller returns the CPU for each register read, so that skipping polls does not look cheap.
+func watchPoller(b *testing.B, prefix string, poller *process, read *atomic.Int64, wait func()) float64 {
+	before, used := read.Load(), poller.usage()
+	testkit.Until(b, fmt.Sprint(poller, " polls"), func() bool { return read.Load() > before })
+	time.Sleep(warmUp)
+	var rate float64
+	cpu := used.cpuPercent(func() { rate = perSecond(read, wait) })
+	b.ReportMetric(cpu, prefix+"cpu-%")
+	b.ReportMetric(rate, prefix+"read/s")
+	b.ReportMetric(used.mebibytes("VmRSS"), prefix+"MiB")
+	b.ReportMetric(used.mebibytes("RssAnon"), prefix+"private-MiB")
+	return cpu / rate
+}
+
+// BenchmarkMostValues asks for more than the machine can do, and counts what reaches a
+// subscriber. The devices, the driver, the broker and that subscriber share the cores.
+func BenchmarkMostValues(b *testing.B) {
+	p := newPlant(b)
+	var read, published atomic.Int64
+	p.use(field{50, 1000, 10 * time.Millisecond}, &read)
+	p.serve("broker")
+	p.countPublished(&published)
+	p.serve("modbus")
+	time.Sleep(warmUp)
+	b.ReportMetric(perSecond(&published, func() { idle(b) }), "published/s")
+}
+
+// BenchmarkLargePlant measures `plantbus up`, its historian and alarms too, on devices that are
+// polled every second. It then times writes to one of them. An iteration is a second of each.
+func BenchmarkLargePlant(b *testing.B) {
+	for _, f := range []field{{100, 100, time.Second}, {1000, 100, time.Second}} {
+		b.Run(f.String(), func(b *testing.B) {
+			p := newPlant(b)
+			var read atomic.Int64
+			p.use(f, &read)
+			p.edit("modbus:\n  devices:\n", fmt.Sprintf(`policy:
+  rate_limit: {per_second: 1000, burst: 1000}
+  rules: [{name: speed, match: mixer/speed, roles: [operator]}]
+modbus:
+  devices:
+    mixer: {host: 127.0.0.1, port: %d, registers: {speed: {address: 0, access: read_write}}}
+`, p.devices.Addr().Port))
+			binary(b)
+			var start, writes timings
+			var up *process
+			var at banner
+			start.measure(func() { up, at = p.up("--allow-writes") })
+			watchPoller(b, "", up, &read, func() { idle(b) })
+			c := toolServer{URL: at.MCP, token: p.token}.connect(b)
+			for i := range 50 * b.N {
+				next := time.After(20 * time.Millisecond)
+				writes.measure(func() {
+					expectAnswer(b, c, "write_device", writeJSON(fmt.Sprint("w", i), "mixer", "speed", i, ""), `"status":"applied"`)
+				})
+				<-next
+			}
+			b.ReportMetric(start.ms(50), "ready-ms")
+			b.ReportMetric(writes.ms(50), "write-ms")
+			b.ReportMetric(writes.ms(99), "write-p99-ms")
+		})
+	}
+}
