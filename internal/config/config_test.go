@@ -53,6 +53,7 @@ func TestAnErrorNamesFileLineAndKey(t *testing.T) {
 	for _, pair := range []string{"ba", "cb", "dc", "ed", "fe", "gf", "hg"} {
 		bomb += pair[:1] + ": &" + pair[:1] + " [" + strings.Repeat("*"+pair[1:]+",", 10) + "]\n"
 	}
+	long := strings.Repeat("x", 100_000)
 	for text, want := range map[string]string{
 		"host: a\nprot: 1":          "f.yaml:2: prot: unknown key",
 		"\nport: 70000":             "f.yaml:2: port: expected a whole number from 0 to 65535",
@@ -67,7 +68,12 @@ func TestAnErrorNamesFileLineAndKey(t *testing.T) {
 		"host: !secret plc":         "f.yaml:1: host: the tag !secret is not supported",
 		"host: ${PLANTBUS_NOT_SET}": "f.yaml:1: host: the environment variable PLANTBUS_NOT_SET is not set",
 		"host: &a [*a]":             "f.yaml:",
-		bomb:                        "more than 2000000 values",
+
+		"roles: [" + strings.Repeat("a,", maxNodes) + "]":                     "f.yaml:1: the file has more than 2000000 values",
+		"host: &a " + long + "\nroles: [" + strings.Repeat("*a,", 3000) + "]": "or 256 MiB",
+		"? " + long + "\n: [" + strings.Repeat("a,", 3000) + "]":              "or 256 MiB",
+
+		bomb: "more than 2000000 values",
 		"host: " + strings.Repeat("[", 40) + strings.Repeat("]", 40): "nests deeper than 32",
 	} {
 		if _, err := decode(text); err == nil || !strings.Contains(err.Error(), want) {

@@ -17,7 +17,8 @@ const (
 	maxFileSize = 32 << 20
 	maxDepth    = 32
 	// Aliases can multiply a small file, so what they expand to is bounded too.
-	maxNodes = 2_000_000
+	maxNodes    = 2_000_000
+	maxExpanded = 256 << 20
 )
 
 // ReadFile parses a YAML file.
@@ -40,8 +41,13 @@ func Parse(file string, data []byte) (Node, error) {
 	if len(data) > maxFileSize {
 		return Node{}, root.Errorf("the file is larger than %d MiB", maxFileSize>>20)
 	}
+	if mostValuesIn(data) > maxNodes {
+		return Node{}, root.Errorf("the file has more than %d values", maxNodes)
+	}
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	var document yaml.Node
+	var total size
+	known := sizes{} // an alias may name a part of an earlier document
 	for {
 		var next yaml.Node
 		if err := decoder.Decode(&next); errors.Is(err, io.EOF) {
@@ -49,6 +55,7 @@ func Parse(file string, data []byte) (Node, error) {
 		} else if err != nil {
 			return Node{}, syntaxProblem(root, err)
 		}
+		measured := known.of(next.Content[0])
 		if next.Content[0].Tag == "!!null" {
 			continue
 		}
@@ -56,12 +63,15 @@ func Parse(file string, data []byte) (Node, error) {
 			root.line = next.Line
 			return Node{}, root.Errorf("a second YAML document starts here; remove the ---")
 		}
-		document = next
+		document, total = next, measured
 	}
 	if document.Content == nil {
 		return root, nil
 	}
-	return new(builder).build(root, document.Content[0], 0)
+	if total.values > maxNodes || total.bytes > maxExpanded {
+		return Node{}, root.Errorf("with its aliases and keys written out, the file has more than %d values or %d MiB", maxNodes, maxExpanded>>20)
+	}
+	return build(root, document.Content[0], 0)
 }
 
 var syntaxPattern = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
@@ -75,22 +85,20 @@ func syntaxProblem(at Node, err error) error {
 	return at.Errorf("not valid YAML at or just after this line: %s (check indentation and tabs, and quote a value with *, ${ or a colon in it)", message)
 }
 
-// builder turns the library's tree into Nodes, with aliases and merge keys resolved.
-type builder struct{ nodes int }
-
-func (b *builder) build(n Node, source *yaml.Node, depth int) (Node, error) {
-	if b.nodes++; b.nodes > maxNodes || depth > maxDepth {
-		return n, n.Errorf("the file has more than %d values, or nests deeper than %d", maxNodes, maxDepth)
+// build turns the library's tree into Nodes, with aliases and merge keys resolved.
+func build(n Node, source *yaml.Node, depth int) (Node, error) {
+	if depth > maxDepth {
+		return n, n.Errorf("the file nests deeper than %d", maxDepth)
 	}
 	switch source.Kind {
 	case yaml.AliasNode:
-		return b.build(n, source.Alias, depth+1)
+		return build(n, source.Alias, depth+1)
 	case yaml.MappingNode:
-		return b.buildMapping(n, source, depth)
+		return buildMapping(n, source, depth)
 	case yaml.SequenceNode:
 		n.shape = list
 		for i, item := range source.Content {
-			child, err := b.build(Node{file: n.file, line: item.Line, path: fmt.Sprintf("%s[%d]", n.path, i)}, item, depth+1)
+			child, err := build(Node{file: n.file, line: item.Line, path: fmt.Sprintf("%s[%d]", n.path, i)}, item, depth+1)
 			if err != nil {
 				return n, err
 			}
@@ -107,7 +115,7 @@ func (b *builder) build(n Node, source *yaml.Node, depth int) (Node, error) {
 	return n, nil
 }
 
-func (b *builder) buildMapping(n Node, source *yaml.Node, depth int) (Node, error) {
+func buildMapping(n Node, source *yaml.Node, depth int) (Node, error) {
 	n.shape = mapping
 	firstLine := map[string]int{}
 	var inherited []Node
@@ -120,7 +128,7 @@ func (b *builder) buildMapping(n Node, source *yaml.Node, depth int) (Node, erro
 		if line, repeated := firstLine[key.Value]; repeated {
 			return n, child.Errorf("the key is repeated; it first stands on line %d", line)
 		}
-		child, err := b.build(child, pair[1], depth+1)
+		child, err := build(child, pair[1], depth+1)
 		if err != nil {
 			return n, err
 		}

@@ -1,0 +1,54 @@
+package config
+
+import "go.yaml.in/yaml/v3"
+
+// mostValuesIn counts the signs that can begin a value or a comment. It comes
+// before parsing, since the library takes a hundred times the size of a dense file.
+func mostValuesIn(data []byte) (count int) {
+	var previous byte
+	begun := false // a comma or a bracket has counted the value that the next colon belongs to
+	for _, c := range data {
+		switch {
+		case c == ',' || c == '[' || c == '{':
+			count, begun = count+1, true
+		case c == ':' && begun, c == '\n':
+			begun = false
+		case c == ':' || (c == '-' || c == '?' || c == '#') && c != previous:
+			count++
+		}
+		previous = c
+	}
+	return count
+}
+
+// size is what a part of a file comes to with its aliases written out. bytes
+// counts each value with the keys above it, as a [Node] holds them.
+type size struct{ values, bytes int64 }
+
+// sizes remembers the anchored parts, so that measuring expands no alias.
+type sizes map[*yaml.Node]size
+
+func (known sizes) of(n *yaml.Node) size {
+	if n.Kind == yaml.AliasNode {
+		// A part that is still being measured holds itself, and has no end.
+		if total, done := known[n.Alias]; done {
+			return total
+		}
+		return size{values: maxNodes + 1}
+	}
+	total := size{1, int64(len(n.Value))}
+	for i, child := range n.Content {
+		part := known.of(child)
+		if n.Kind == yaml.MappingNode {
+			if i%2 == 0 {
+				continue
+			}
+			part.bytes += part.values * int64(len(n.Content[i-1].Value))
+		}
+		total = size{min(total.values+part.values, maxNodes+1), min(total.bytes+part.bytes, maxExpanded+1)}
+	}
+	if n.Anchor != "" {
+		known[n] = total
+	}
+	return total
+}
