@@ -18,8 +18,8 @@ func Tidy(cell string) string {
 			return -1 // such as a zero-width space, which divides nothing that a reader can see
 		}
 		return r
-	}, norm.NFC.String(cell))
-	return strings.Join(strings.FieldsFunc(visible, func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsGraphic(r) }), " ")
+	}, cell)
+	return strings.Join(strings.FieldsFunc(norm.NFC.String(visible), func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsGraphic(r) }), " ")
 }
 
 // Key is text without letter case, spaces and punctuation, for comparing headers and keywords.

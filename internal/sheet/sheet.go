@@ -19,6 +19,7 @@ const (
 	MaxRows = 100_000
 
 	maxFileSize = 16 << 20
+	maxLine     = 1 << 20
 	maxColumns  = 256
 	maxCells    = 4_000_000
 	// headerSearch is how many filled rows may stand above the header.
@@ -131,13 +132,17 @@ func readAll(file io.Reader) ([]byte, error) {
 
 // grid collects rows, within the limits.
 type grid struct {
-	rows  []Row
-	cells int
+	rows         []Row
+	cells, bytes int
 }
 
 func (g *grid) add(number int, cells []string) error {
 	r := Row{Number: number}
 	for column, cell := range cells {
+		// A workbook stores a text once, however many cells show it.
+		if g.bytes += len(cell); g.bytes > maxUnzipped {
+			return fmt.Errorf("the list has more than %d MiB of text", maxUnzipped>>20)
+		}
 		if cell = Tidy(cell); cell == "" {
 			continue
 		}

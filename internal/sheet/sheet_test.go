@@ -85,12 +85,28 @@ func TestWhatCannotBeReadIsRefusedWithItsCause(t *testing.T) {
 		{"a.csv", "Part,Mass\n" + strings.Repeat("a,", maxColumns) + "a", Flags{}, "more than 256 columns"},
 		{"a.csv", "Part,Mass\n" + strings.Repeat("a\n", MaxRows), Flags{}, "more than 100000 rows"},
 		{"a.csv", strings.Repeat("a", maxFileSize+1), Flags{}, "larger than 16 MiB"},
+		{"a.csv", strings.Repeat(",", 2*maxLine), Flags{}, "longer than 1 MiB"},
 		{"a.XLS", "", Flags{}, "save the table as xlsx"},
 		{"a.xlsx", "Part,Mass", Flags{}, "cannot be read as an xlsx"},
 	} {
 		if got := shown(c.name, strings.NewReader(c.text), c.flags); !strings.Contains(got, c.want) {
 			t.Errorf("%.40q gave %.200q, which lacks %q", c.text, got, c.want)
 		}
+	}
+}
+
+func TestASmallWorkbookCannotAskForMuchMemory(t *testing.T) {
+	sharing := func(rows int) string {
+		return "<sheetData>" + strings.Repeat("<row>"+strings.Repeat(`<c t="s"><v>0</v></c>`, 200)+"</row>", rows) + "</sheetData>"
+	}
+	shared := func(size int) string { return "<si><t>" + strings.Repeat("a", size) + "</t></si>" }
+	for _, c := range []struct{ sheet, shared, want string }{
+		{"<sheetData>" + strings.Repeat(`<row><c r="XFD1"/></row>`, 300) + "</sheetData>", "", "more than 4000000 cells"},
+		{"<mergeCells>" + strings.Repeat(`<mergeCell ref="A1:A2"/>`, maxMerges+1) + "</mergeCells>", "", "20000 merged"},
+		{sharing(1), shared(maxCellText + 1), "more than 128 KiB"},
+		{sharing(3), shared(maxCellText), "more than 64 MiB of text"},
+	} {
+		testkit.Contains(t, shown("a.xlsx", workbookOf(t, c.sheet, c.shared), Flags{}), c.want)
 	}
 }
 

@@ -62,11 +62,17 @@ func readDelimited(text string, recognise Recogniser) (*Table, error) {
 }
 
 func split(text string, separator rune, rows int) (g grid, err error) {
-	reader := csv.NewReader(strings.NewReader(text))
+	// The reader takes forty bytes for each separator of a row, before the columns can be counted.
+	source := &io.LimitedReader{R: strings.NewReader(text)}
+	reader := csv.NewReader(source)
 	// Lists have such things as 3" in cells without quotes.
 	reader.Comma, reader.FieldsPerRecord, reader.LazyQuotes, reader.TrimLeadingSpace = separator, -1, true, separator != '\t'
 	for columns := 0; len(g.rows) < rows; {
+		source.N = maxLine
 		cells, err := reader.Read()
+		if source.N == 0 {
+			return g, fmt.Errorf("a row is longer than %d MiB, or opens a quote that it does not close", maxLine>>20)
+		}
 		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {

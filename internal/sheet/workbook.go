@@ -11,16 +11,17 @@ import (
 	"github.com/xuri/excelize/v2"
 )
 
-const maxUnzipped = 64 << 20
-
 func readWorkbook(file io.Reader, wanted []string, recognise Recogniser) ([]*Table, error) {
 	data, err := readAll(file)
 	if err != nil {
 		return nil, err
 	}
+	if err := checkArchive(data); err != nil {
+		return nil, err
+	}
 	book, err := excelize.OpenReader(bytes.NewReader(data), excelize.Options{UnzipSizeLimit: maxUnzipped})
 	if err != nil {
-		return nil, fmt.Errorf("it cannot be read as an xlsx workbook of at most %d MiB unpacked, with no password: %w", maxUnzipped>>20, err)
+		return nil, notAWorkbook(err)
 	}
 	defer book.Close()
 	names := book.GetSheetList()
@@ -35,12 +36,13 @@ func readWorkbook(file io.Reader, wanted []string, recognise Recogniser) ([]*Tab
 	}
 	var tables []*Table
 	var complete []string
+	var g grid
 	for _, name := range names {
 		if wanted != nil && !containsFold(wanted, name) {
 			continue
 		}
-		g, err := readSheet(book, name, formats)
-		if err != nil {
+		g.rows = nil // the limits on cells and text are for all sheets together
+		if err := g.readSheet(book, name, formats); err != nil {
 			return nil, fmt.Errorf("sheet %s: %w", name, err)
 		}
 		if len(g.rows) == 0 {
@@ -71,27 +73,27 @@ func containsFold(names []string, name string) bool {
 	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
 }
 
-func readSheet(book *excelize.File, name string, formats *formats) (g grid, err error) {
+func (g *grid) readSheet(book *excelize.File, name string, formats *formats) error {
 	rows, err := book.Rows(name)
 	if err != nil {
-		return g, err
+		return err
 	}
 	defer rows.Close()
 	for number := 1; rows.Next() && number <= excelize.TotalRows; number++ {
 		// Raw, because a cell's format may show 0.001 as 0.00.
 		cells, err := rows.Columns(excelize.Options{RawCellValue: true})
 		if err = cmp.Or(err, formats.spellTimes(name, number, cells), g.add(number, cells)); err != nil {
-			return g, err
+			return err
 		}
 	}
 	if err := rows.Error(); err != nil || len(g.rows) == 0 {
-		return g, err
+		return err
 	}
 	merges, err := book.GetMergeCells(name, true)
 	for _, merge := range merges {
 		err = cmp.Or(err, g.fillDown(merge))
 	}
-	return g, err
+	return err
 }
 
 // fillDown gives a merged cell's text to each row that it covers, since a reader sees it there.

@@ -18,6 +18,31 @@ import (
 	"github.com/plantbus/plantbus/services/modbus/internal/wire"
 )
 
+const (
+	maxYAML   = 1 << 20
+	maxWeight = 4_000_000
+	maxDepth  = 64
+)
+
+// spend takes the weight of a node, with its aliases followed, from a budget,
+// and stops below zero. A mapping weighs the square of its size, since the
+// library compares each key with every other.
+func spend(budget int, n *yaml.Node, depth int) int {
+	switch size := len(n.Content); {
+	case depth > maxDepth:
+		return -1
+	case n.Alias != nil:
+		return spend(budget, n.Alias, depth+1)
+	case n.Kind == yaml.MappingNode:
+		budget -= size * size / 2
+	}
+	budget -= 10 + len(n.Value)
+	for i := 0; i < len(n.Content) && budget >= 0; i++ {
+		budget = spend(budget, n.Content[i], depth+1)
+	}
+	return budget
+}
+
 // setting is a value in Home Assistant's configuration, with any alias followed.
 type setting struct{ *yaml.Node }
 
@@ -98,9 +123,15 @@ func (j *job) readHomeAssistant(file io.Reader) error {
 	if err != nil {
 		return err
 	}
+	if len(text) > maxYAML {
+		return fmt.Errorf("a Home Assistant file has at most %d MiB", maxYAML>>20)
+	}
 	var root setting
 	if err := yaml.Unmarshal([]byte(text), &root); err != nil {
 		return fmt.Errorf("%w (check for tabs, no-break spaces and text around the YAML)", err)
+	}
+	if root.Node != nil && spend(maxWeight, root.Node, 0) < 0 {
+		return errors.New("with its aliases written out, the file is too large or too deep: import its modbus section alone")
 	}
 	hubs, err := findHubs(root)
 	if err != nil {

@@ -217,3 +217,16 @@ automation: []
 		has(t, imported("a.yml", text, Options{}), want)
 	}
 }
+
+func TestAHomeAssistantFileIsBounded(t *testing.T) {
+	aliases := "e: &e {name: x}\ns: &s [" + strings.Repeat("*e,", 1000) + "]\nh: &h {sensors: *s}\nmodbus: [" + strings.Repeat("*h,", 1000) + "]"
+	for _, text := range []string{aliases, "{" + strings.Repeat("a,", 2000) + "}", "modbus: &m [*m]"} {
+		has(t, imported("a.yaml", text, Options{}), "too large or too deep")
+	}
+	has(t, imported("a.yaml", strings.Repeat("#", maxYAML+1), Options{}), "at most 1 MiB")
+	var large strings.Builder
+	for i := range 5000 {
+		fmt.Fprintf(&large, "- {name: Sensor %d, address: %[1]d, data_type: int16, scale: 0.1, unit_of_measurement: W, device_class: power}\n", i)
+	}
+	has(t, imported("a.yaml", large.String(), Options{}), "sensor_4999")
+}
