@@ -69,10 +69,11 @@ func checkPlain(path string, s *jsonschema.Schema, depth int) error {
 		return fmt.Errorf("%s combines schemas; only anyOf is allowed, and not at the root", path)
 	case s.Types != nil || s.Type == "null" || s.Type == "" && len(s.AnyOf) == 0:
 		return fmt.Errorf("%s needs exactly one type", path)
-	case s.Type == "array":
-		return checkPlain(path+"[]", s.Items, depth+1)
 	}
 	var problems []error
+	if s.Type == "array" {
+		problems = append(problems, checkPlain(path+"[]", s.Items, depth+1))
+	}
 	for _, choice := range s.AnyOf {
 		problems = append(problems, checkPlain(path, choice, depth+1))
 	}

@@ -1,6 +1,7 @@
 package toolschema
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -32,6 +33,12 @@ func Compile(raw json.RawMessage) (*Schema, error) {
 	}
 	if err := checkPlain("the schema", &root, 0); err != nil {
 		return nil, err
+	}
+	// Under any other keyword, a reference to itself would make validation recurse without end.
+	if whole, err := json.Marshal(&root); err != nil {
+		return nil, fmt.Errorf("the schema is malformed: %w", err)
+	} else if bytes.Contains(whole, []byte(`"$ref":`)) || bytes.Contains(whole, []byte(`"$dynamicRef":`)) {
+		return nil, errors.New("the schema uses $ref; write it out")
 	}
 	s := &Schema{properties: map[string]*jsonschema.Resolved{}, required: root.Required}
 	for name, property := range root.Properties {
