@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nkeys"
@@ -30,8 +31,9 @@ type Card struct {
 	UplinkKey ed25519.PublicKey `json:"uplink_key"`
 	// PolicyKeys verify the audit log. See [chain.Keys.String].
 	PolicyKeys string `json:"policy_keys"`
-	// Accepted is set at the centre, to when a person last accepted that the site's log was replaced.
+	// These are set at the centre, to when and why a person last accepted that the site's log was replaced.
 	Accepted time.Time `json:"accepted,omitzero"`
+	Reason   string    `json:"reason,omitzero"`
 }
 
 // NewCard makes the card of the site whose uplink has these credentials.
@@ -54,7 +56,8 @@ func ParseCard(text []byte) (card Card, err error) {
 	if err := contracts.CheckName(card.Site); err != nil {
 		return card, fmt.Errorf("the card's site: %w", err)
 	}
-	if !nkeys.IsValidPublicUserKey(card.Login) || len(card.UplinkKey) != ed25519.PublicKeySize {
+	// Base32 passes over line breaks.
+	if !nkeys.IsValidPublicUserKey(card.Login) || strings.ContainsAny(card.Login, "\r\n") || len(card.UplinkKey) != ed25519.PublicKeySize {
 		return card, errors.New("the card's login or uplink_key is missing or damaged; `plantbus uplink enrol` prints it again")
 	}
 	_, err = chain.ParseKeys(card.PolicyKeys)

@@ -23,6 +23,8 @@ const (
 	// MaxPacked and MaxUnpacked bound a message, in bytes.
 	MaxPacked   = 8 << 20
 	MaxUnpacked = 64 << 20
+	// An item of three bytes can take hundreds once it is decoded.
+	maxItems = 1_000_000
 
 	signatureHeader = "Plantbus-Signature"
 	signatureType   = "application/vnd.plantbus.uplink.v1+gzip"
@@ -74,7 +76,35 @@ func Unpack[T Batch | Entry | Report](packed []byte) (v T, err error) {
 	if len(text) > MaxUnpacked {
 		return v, fmt.Errorf("it unpacks to more than the limit of %d MB", MaxUnpacked>>20)
 	}
+	if _, own := any(v).(Entry); !own && countItems(text) > maxItems { // an entry comes from the site's own buffer
+		return v, fmt.Errorf("its lists have more than %d items", maxItems)
+	}
 	return v, json.Unmarshal(text, &v)
+}
+
+// countItems counts the commas of the lists in JSON, down to the depth of a
+// message's own. Below that lie the values of a batch's polls, which stay undecoded.
+func countItems(text []byte) (count int) {
+	var isList [7]bool
+	depth, quoted := 0, false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+		case c == '[' || c == '{':
+			if depth++; depth < len(isList) {
+				isList[depth] = c == '['
+			}
+		case c == ']' || c == '}':
+			depth = max(depth-1, 0)
+		case c == ',' && depth < len(isList) && isList[depth]:
+			count++
+		}
+	}
+	return count
 }
 
 // Seal packs and signs a message.

@@ -6,6 +6,7 @@ import (
 	"crypto/ed25519"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/plantbus/plantbus/internal/testkit"
@@ -28,4 +29,12 @@ func TestAHubCannotHaveALoginSignForTheUplink(t *testing.T) {
 	if signature, err := pair.Sign(challenge); err != nil || ed25519.Verify(public, challenge, signature) {
 		t.Errorf("the login's signature passes for the uplink's: %v", err)
 	}
+}
+
+func TestAMessageWithTooManyItemsIsRefused(t *testing.T) {
+	many := "[" + strings.Repeat("0,", maxItems+1) + "0]"
+	_, err := Unpack[Report](zipped(t, []byte(`{"devices":`+many+`}`)))
+	testkit.Contains(t, fmt.Sprint(err), "more than 1000000 items")
+	_, err = Unpack[Batch](zipped(t, []byte(`{"entries":[{"run":"\"`+many+`","items":[{"poll":{"values":{"array":`+many+`}}}]}]}`)))
+	testkit.Must(t, err)
 }
