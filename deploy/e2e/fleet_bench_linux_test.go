@@ -86,7 +86,7 @@ func benchmarkFleet(b *testing.B, count int) {
 	trust, err := certs.Trust("", hq.store.Dir)
 	testkit.Must(b, err)
 	for _, s := range sites {
-		s.conn, err = link.Hub{URLs: []string{hq.at.Hub}}.Dial(s.Key, testkit.Logger(b), func(error) {}, nats.Secure(trust))
+		s.conn, err = link.Hub{URLs: []string{hq.at.Hub}}.Dial(b.Context(), s.Key, testkit.Logger(b), func(error) {}, nats.Secure(trust))
 		testkit.Must(b, err)
 		b.Cleanup(s.conn.Close)
 		s.stream, err = jetstream.New(s.conn)

@@ -192,7 +192,8 @@ func TestG10ASiteThatRestoresAnOlderLogRaisesAnAlarmAtTheCentre(t *testing.T) {
 	north.cli("backup", older).succeeds()
 	north.write("speed", "666").outcome(contracts.StatusApplied)
 	whole := hq.awaitLog(north)
-	hq.cli("fleet", "accept", "north").fails("nothing to accept")
+	hq.awaitOutput("checkpoint", "fleet", "audit", "north", "--checkpoints")
+	hq.cli("fleet", "accept", "north", "--reason", "none").fails("nothing to accept")
 
 	// The whole site goes back, so nothing there has a later checkpoint.
 	site.stop()
@@ -206,12 +207,14 @@ func TestG10ASiteThatRestoresAnOlderLogRaisesAnAlarmAtTheCentre(t *testing.T) {
 		t.Errorf("the centre's copy has become:\n%s", kept)
 	}
 
-	hq.cli("fleet", "accept", "north").succeeds()
+	hq.cli("fleet", "accept", "north", "--reason", "a restored backup").succeeds()
 	copied := filepath.Join(t.TempDir(), "copy.jsonl")
 	testkit.Must(t, os.WriteFile(copied, []byte(hq.awaitLog(north)), 0o644))
 	hq.await(`"audit_log":"intact"`, "list_plants", "", nil)
+	if kept := hq.cli("fleet", "audit", "north", "--earlier", "1").succeeds(); kept != whole {
+		t.Errorf("the copy that was set aside is:\n%s", kept)
+	}
 	hq.cli("audit", "verify", copied, "--policy-key", strings.TrimSpace(hq.cli("fleet", "audit", "north", "--key").succeeds())).succeeds()
-	hq.awaitOutput("checkpoint", "fleet", "audit", "north", "--checkpoints")
 }
 
 func TestTheCentresConsoleShowsASiteAndThatItIsCutOffInABrowser(t *testing.T) {
@@ -247,6 +250,17 @@ func TestTheCentresConsoleShowsASiteAndThatItIsCutOffInABrowser(t *testing.T) {
 	b.sees("#centre", "No other site can be held")
 	b.open(hq.at.Console + "/plants/nrth/")
 	b.sees("main", "no site here", "north")
+}
+
+func TestAnUplinkStoresAndStopsWhileTheHubSaysNothing(t *testing.T) {
+	t.Parallel()
+	p := newPlant(t)
+	p.edit("policy:\n", fmt.Sprintf("uplink: {url: 'nats://%s'}\npolicy:\n", listen(t).Addr()))
+	up, _ := p.up()
+	testkit.Until(t, "polls are buffered", func() bool { return len(p.buffered()) > 0 })
+	if up.stop(); strings.Contains(up.stderr.String(), "timeout") {
+		t.Error("the uplink has waited for the hub")
+	}
 }
 
 func TestSeveralFacadesServeBehindOneAddress(t *testing.T) {

@@ -76,8 +76,8 @@ type Relay struct {
 }
 
 // IsCentre reports whether other sites can be seen from the plant.
-func (c Client) IsCentre() bool {
-	return slices.Contains(c.Plant.Services, config.Service{Name: config.FleetService, Driver: config.FleetService})
+func IsCentre(plant *config.Plant) bool {
+	return slices.Contains(plant.Services, config.Service{Name: config.FleetService, Driver: config.FleetService})
 }
 
 // Sites lists a page of the sites that report to this centre.
@@ -100,7 +100,7 @@ func (c Client) At(ctx context.Context, site string) (Client, error) {
 	switch {
 	case site == c.Plant.Site:
 		return c, nil
-	case !c.IsCentre():
+	case !IsCentre(c.Plant):
 		return c, contracts.Errorf(CodeUnknownPlant, "no plant here has the id %.80q; use %s, or leave plant_id out", site, c.Plant.Site)
 	}
 	remote, err := bus.Ask[Remote](ctx, c.Conn, config.FleetService, OpSite, Relay{Site: site})

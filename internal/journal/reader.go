@@ -1,11 +1,14 @@
 package journal
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"io"
 	"iter"
 	"math"
 	"strings"
@@ -77,6 +80,20 @@ func (r *Reader) Lines(ctx context.Context) iter.Seq2[[]byte, error] {
 			yield(nil, err)
 		}
 	}
+}
+
+// Export writes every record as a line.
+func (r *Reader) Export(ctx context.Context, to io.Writer) error {
+	out := bufio.NewWriter(to)
+	for line, err := range r.Lines(ctx) {
+		if err == nil {
+			_, err = fmt.Fprintf(out, "%s\n", line)
+		}
+		if err != nil {
+			return errors.Join(err, out.Flush())
+		}
+	}
+	return out.Flush()
 }
 
 // After returns the next megabyte of records.

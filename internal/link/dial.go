@@ -1,6 +1,7 @@
 package link
 
 import (
+	"context"
 	"crypto/ed25519"
 	"crypto/tls"
 	"errors"
@@ -68,9 +69,32 @@ func ReadHub(plant *config.Plant, section config.Node) (hub Hub, err error) {
 	return hub, nil
 }
 
-// Dial logs in as the holder of key. It does not wait for the hub, and the
-// connection tries for ever. While it is down, what is published fails at once.
-func (h Hub) Dial(key ed25519.PrivateKey, log *slog.Logger, failed func(error), more ...nats.Option) (*nats.Conn, error) {
+const connectTime = 10 * time.Second
+
+// dialer ends its sockets with a context, or stopping would wait for a link that is stuck.
+type dialer struct{ ctx context.Context }
+
+func (d dialer) Dial(network, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: connectTime}).DialContext(d.ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return &bound{conn, context.AfterFunc(d.ctx, func() { _ = conn.Close() })}, nil
+}
+
+type bound struct {
+	net.Conn
+	release func() bool
+}
+
+func (b *bound) Close() error {
+	b.release()
+	return b.Conn.Close()
+}
+
+// Dial logs in as the holder of key. It returns after one attempt, and the connection
+// goes on trying until ctx ends. While it is down, what is published fails at once.
+func (h Hub) Dial(ctx context.Context, key ed25519.PrivateKey, log *slog.Logger, failed func(error), more ...nats.Option) (*nats.Conn, error) {
 	pair, err := login(key)
 	if err != nil {
 		return nil, err
@@ -83,9 +107,14 @@ func (h Hub) Dial(key ed25519.PrivateKey, log *slog.Logger, failed func(error), 
 		nats.Nkey(name, pair.Sign), nats.Name("plantbus"),
 		// A hub must not be able to send a site to an address of its choice.
 		nats.IgnoreDiscoveredServers(),
+		nats.SetCustomDialer(dialer{ctx}), nats.SkipHostLookup(),
 		nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(), nats.ReconnectBufSize(-1),
-		nats.ReconnectWait(time.Second), nats.Timeout(10 * time.Second), nats.PingInterval(10 * time.Second), nats.MaxPingsOutstanding(3),
-		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { failed(err) }),
+		nats.ReconnectWait(time.Second), nats.Timeout(connectTime), nats.PingInterval(10 * time.Second), nats.MaxPingsOutstanding(3),
+		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) {
+			if ctx.Err() == nil {
+				failed(err)
+			}
+		}),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 			if errors.Is(err, nats.ErrAuthorization) {
 				failed(err)

@@ -94,7 +94,7 @@ func gather[T any](v *visit, name string, load func(context.Context, *visit) T) 
 	if page.Plant, page.Site = plantName(c.Plant), c.Remote; c.Remote != nil {
 		page.Base = "/plants/" + c.Remote.ID + "/"
 	}
-	page.Centre = c.IsCentre() && c.Remote == nil
+	page.Centre = client.IsCentre(c.Plant) && c.Remote == nil
 	var asked sync.WaitGroup
 	asked.Go(func() { page.Alerts = answerOf(c.Alerts(ctx)) })
 	asked.Go(func() { page.Holds = answerOf(c.Holds(ctx)) })

@@ -54,7 +54,7 @@ func plantPage(ctx context.Context, v *visit) (o overview) {
 	c, all := v.client, paging.Args{Limit: paging.Largest}
 	plant := c.Plant.Now()
 	var asked sync.WaitGroup
-	if c.IsCentre() && c.Remote == nil {
+	if client.IsCentre(c.Plant) && c.Remote == nil {
 		asked.Go(func() { o.Sites = new(answerOf(c.AllSites(ctx))) })
 	}
 	if len(plant.Assets.Silos) > 0 {

@@ -14,16 +14,24 @@ import (
 	"github.com/plantbus/plantbus/internal/history"
 	"github.com/plantbus/plantbus/internal/journal"
 	"github.com/plantbus/plantbus/internal/link"
+	"github.com/plantbus/plantbus/internal/statedir"
 )
 
-// mostAhead bounds the checkpoints that wait in memory for their records.
-const mostAhead = 10_000
+const (
+	// mostAhead bounds the checkpoints that wait in memory for their records.
+	mostAhead = 10_000
+	// copyFolder begins the name of each copy's folder. keysFile, in it, has the keys that last verified a record.
+	copyFolder = "audit"
+	keysFile   = "policy-key"
+)
 
 // audit is the centre's copy of a site's journal. The site's lock guards it.
 type audit struct {
-	copy *journal.Copy
-	keys chain.Keys
-	head chain.Head
+	copy     *journal.Copy
+	dir      string
+	keys     chain.Keys
+	keysKept bool
+	head     chain.Head
 	// ahead are the checkpoints whose records have not come yet.
 	ahead []contracts.Checkpoint
 	// hole is the uplink's pass that has gone on without records which the copy lacks.
@@ -43,14 +51,15 @@ type verdict struct {
 // openAudit opens the copy for the site's card. Each acceptance begins a new copy, and none is ever removed.
 func (s *site) openAudit() (err error) {
 	var a audit
-	folder := "audit"
+	folder := copyFolder
 	if !s.card.Accepted.IsZero() {
 		folder += s.card.Accepted.UTC().Format("-20060102T150405.000Z")
 	}
 	if a.keys, err = chain.ParseKeys(s.card.PolicyKeys); err != nil {
 		return err
 	}
-	if a.copy, err = journal.OpenCopy(filepath.Join(s.dir, folder)); err != nil {
+	a.dir = filepath.Join(s.dir, folder)
+	if a.copy, err = journal.OpenCopy(a.dir); err != nil {
 		return err
 	}
 	if a.head, err = a.copy.Last(); err == nil {
@@ -153,6 +162,10 @@ func (s *site) takeRecords(sent link.Audit) {
 		return
 	}
 	head, err := chain.Extend(a.head, chain.Lines(lines), a.keys, a.ahead)
+	if err == nil && !a.keysKept {
+		err = statedir.WriteFile(filepath.Join(a.dir, keysFile), []byte(a.keys.String()+"\n"), 0o600)
+		a.keysKept = err == nil
+	}
 	if err == nil {
 		err = a.copy.Append(a.head.Seq, lines)
 	}
@@ -167,7 +180,7 @@ func (s *site) verification() history.Verification {
 	switch own := s.Report.Witness.Value; {
 	case s.Verdict.Tampered != "":
 		v.State, v.CheckedAt = history.Tampered, s.Verdict.Since
-		v.Message = fmt.Sprintf("The audit log of %s has changed: %s. The centre keeps records 1 to %d, and takes no more until `plantbus fleet accept`.", s.id, s.Verdict.Tampered, v.Records)
+		v.Message = fmt.Sprintf("The audit log of %s has changed: %s. The centre keeps records 1 to %d, and takes no more. If the site's policy has a new key, add its new card; otherwise find out why, and run `plantbus fleet accept`.", s.id, s.Verdict.Tampered, v.Records)
 	case own.State == history.Tampered:
 		// An edit in place, which leaves the last record as it was, shows only to whoever reads the whole log.
 		v.State, v.CheckedAt = history.Tampered, own.CheckedAt
@@ -177,7 +190,7 @@ func (s *site) verification() history.Verification {
 	default:
 		v.Message = fmt.Sprintf("Records 1 to %d, as the centre keeps them, are signed by the site's policy, in an unbroken chain that agrees with its checkpoints.", v.Records)
 		if !s.card.Accepted.IsZero() {
-			v.Message += " An earlier log was set aside at " + s.card.Accepted.Format(time.RFC3339) + "."
+			v.Message += " An earlier log was set aside at " + s.card.Accepted.Format(time.RFC3339) + ", because: " + s.card.Reason
 		}
 	}
 	return v

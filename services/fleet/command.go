@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -14,7 +13,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/cli"
+	"github.com/plantbus/plantbus/internal/client"
 	"github.com/plantbus/plantbus/internal/config"
 	"github.com/plantbus/plantbus/internal/history"
 	"github.com/plantbus/plantbus/internal/identity"
@@ -36,7 +37,7 @@ func centre(env *cli.Env) (plant *config.Plant, dir cardDir, cards []link.Card, 
 	if plant, err = env.Plant(); err != nil {
 		return nil, "", nil, err
 	}
-	if !isConfigured(plant) {
+	if !client.IsCentre(plant) {
 		return nil, "", nil, fmt.Errorf("%s is not that of a centre: add the section `fleet: {}`", plant.File())
 	}
 	dir = cardsBeside(env.State.Registry())
@@ -61,7 +62,8 @@ func printEffect(env *cli.Env, plant *config.Plant) {
 }
 
 type addCommand struct {
-	Cards []string `arg:"" placeholder:"FILE" help:"A site's card, or - for standard input."`
+	Cards   []string `arg:"" placeholder:"FILE" help:"A site's card, or - for standard input."`
+	Replace bool     `help:"Take a card even if its policy is not the one that the site had, nor a successor."`
 }
 
 // Run adds all of the cards, or none.
@@ -76,15 +78,18 @@ func (c *addCommand) Run(env *cli.Env) error {
 		if err == nil {
 			err = checkApart(card, plant, slices.Concat(cards, added))
 		}
+		if old, unknown := cardOf(card.Site, cards); err == nil && unknown == nil && !c.Replace && !succeeds(card, old) {
+			err = fmt.Errorf("the site %s is here already, with another policy's key. This card is another plant's of the same id, or older than the one in use. If that is meant, add --replace", card.Site)
+		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", file, err)
 		}
-		added = append(added, card)
+		added = append(slices.DeleteFunc(added, func(c link.Card) bool { return c.Site == card.Site }), card)
 	}
 	for _, card := range added {
 		old, unknown := cardOf(card.Site, cards)
 		done := "Added the site %s.\n"
-		if card.Accepted = old.Accepted; reflect.DeepEqual(card, old) {
+		if card.Accepted, card.Reason = old.Accepted, old.Reason; reflect.DeepEqual(card, old) {
 			done = "The site %s has this card already.\n"
 		} else if unknown == nil {
 			done = "Replaced the keys of the site %s.\n"
@@ -96,6 +101,12 @@ func (c *addCommand) Run(env *cli.Env) error {
 	}
 	printEffect(env, plant)
 	return nil
+}
+
+// succeeds reports whether the policy on a card has, or has had, the key on the old one.
+func succeeds(card, old link.Card) bool {
+	current, _, _ := strings.Cut(old.PolicyKeys, ",")
+	return strings.Contains(card.PolicyKeys, current)
 }
 
 func readCard(name string) (card link.Card, err error) {
@@ -151,7 +162,8 @@ func (c *removeCommand) Run(env *cli.Env) error {
 }
 
 type acceptCommand struct {
-	Site string `arg:"" help:"The site's id."`
+	Site   string `arg:"" help:"The site's id."`
+	Reason string `required:"" help:"Why its log changed. It is shown with the log from then on."`
 }
 
 func (c *acceptCommand) Run(ctx context.Context, env *cli.Env) error {
@@ -171,12 +183,12 @@ func (c *acceptCommand) Run(ctx context.Context, env *cli.Env) error {
 	if site.Remote.Audit != history.Tampered {
 		return fmt.Errorf("the audit log of %s is %s, so there is nothing to accept", c.Site, site.Remote.Audit)
 	}
-	card.Accepted = time.Now().UTC().Truncate(time.Millisecond)
+	card.Accepted, card.Reason = time.Now().UTC().Truncate(time.Millisecond), fmt.Sprintf("%.*s", contracts.MaxText, c.Reason)
 	if err := dir.write(card); err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(env.Stdout, "The centre takes the log of %s afresh, from its first record. The copy of %d records stays in %s.\n",
-		c.Site, site.Remote.Records, filepath.Join(env.State.Service(config.FleetService), "sites", c.Site))
+	_, err = fmt.Fprintf(env.Stdout, "The centre takes the log of %s afresh, from its first record. `plantbus fleet audit %[1]s --earlier 1` prints the %d records that it had.\n",
+		c.Site, site.Remote.Records)
 	return err
 }
 

@@ -45,11 +45,12 @@ func TestAddTakesACardAsPeopleSaveItAndRefusesAnythingElse(t *testing.T) {
 		`{"site":"south"}`:                 "missing or damaged",
 		`{"site":"x","private_key":"abc"}`: "must not leave their site",
 		strings.Repeat(" ", 1<<20) + text:  "at most",
-		strings.Replace(text, "north", `a\"}`, 1):          "not a valid name",
-		strings.Replace(text, "north", "HQ", 1):            "the centre itself",
-		strings.Replace(text, "north", "North", 1):         "letter case",
-		strings.Replace(text, "north", "south", 1):         "has the key of north",
-		strings.Replace(text, north.PolicyKeys, "AAAA", 1): "policy's key",
+		strings.Replace(text, "north", `a\"}`, 1):                                                 "not a valid name",
+		strings.Replace(text, "north", "HQ", 1):                                                   "the centre itself",
+		strings.Replace(text, "north", "North", 1):                                                "letter case",
+		strings.Replace(text, "north", "south", 1):                                                "has the key of north",
+		strings.Replace(text, north.PolicyKeys, simsite.New(t, "north", 0, 0).Card.PolicyKeys, 1): "add --replace",
+		strings.Replace(text, north.PolicyKeys, "AAAA", 1):                                        "policy's key",
 	} {
 		testkit.Contains(t, fmt.Sprint(add(bad)), "card.json", want)
 	}

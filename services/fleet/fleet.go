@@ -113,7 +113,9 @@ func Run(ctx context.Context, env service.Env, port *listen.Port) (err error) {
 	}
 	f.conn.ServeQueries(ctx, f.answer)
 	f.conn.SetPresence(contracts.Presence{})
-	nc, err := f.settings.hub.Dial(key, env.Log(), func(err error) {
+	f.conn.Start() // before the hub is dialled, which can take long
+	defer f.conn.Close()
+	nc, err := f.settings.hub.Dial(ctx, key, env.Log(), func(err error) {
 		f.trouble(dialling, fmt.Errorf("the hub cannot be reached, or lacks the accounts from `plantbus fleet nats-config`: %w", err))
 	}, reach...)
 	if err != nil {
@@ -132,8 +134,6 @@ func Run(ctx context.Context, env service.Env, port *listen.Port) (err error) {
 			yield(s.ID, metric.Of(s.Online))
 		}
 	})
-	f.conn.Start()
-	defer f.conn.Close()
 
 	var following sync.WaitGroup
 	following.Go(func() { f.followCards(ctx) })

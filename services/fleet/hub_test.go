@@ -71,7 +71,7 @@ func (o *office) dial(key ed25519.PrivateKey) caller {
 		}
 	}
 	var err error
-	c.Conn, err = link.Hub{URLs: []string{o.url}}.Dial(key, testkit.Logger(o.t), deny, nats.ReconnectWait(20*time.Millisecond),
+	c.Conn, err = link.Hub{URLs: []string{o.url}}.Dial(o.t.Context(), key, testkit.Logger(o.t), deny, nats.ReconnectWait(20*time.Millisecond),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { deny(err) }))
 	testkit.Must(o.t, err)
 	o.t.Cleanup(c.Close)

@@ -1,9 +1,12 @@
 package fleet
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -12,6 +15,7 @@ import (
 	"github.com/plantbus/plantbus/internal/client"
 	"github.com/plantbus/plantbus/internal/config"
 	"github.com/plantbus/plantbus/internal/history"
+	"github.com/plantbus/plantbus/internal/journal"
 )
 
 // connect returns the client of a site, at a running centre.
@@ -66,53 +70,60 @@ func (cmd *sitesCommand) Run(ctx context.Context, env *cli.Env) error {
 
 type auditCommand struct {
 	Site        string `arg:"" help:"The site's id."`
-	Checkpoints bool   `xor:"what" help:"Print the site's checkpoints instead, for 'audit verify --checkpoint'."`
+	Earlier     uint16 `xor:"earlier" placeholder:"N" help:"A copy that 'fleet accept' has set aside: 1 is the latest of them."`
 	Key         bool   `xor:"what" help:"Print the key of the site's policy instead, for 'audit verify --policy-key'."`
+	Checkpoints bool   `xor:"what,earlier" help:"Print the site's checkpoints instead, for 'audit verify --checkpoint'. The centre must be running."`
 }
 
+// Run reads the copy from the disk, so it works for a stopped centre and a removed site too.
 func (cmd *auditCommand) Run(ctx context.Context, env *cli.Env) error {
 	_, _, cards, err := centre(env)
 	if err != nil {
 		return err
 	}
-	card, err := cardOf(cmd.Site, cards)
+	card, unknown := cardOf(cmd.Site, cards)
+	if cmd.Checkpoints {
+		return printCheckpoints(ctx, env, cmd.Site, card.Accepted)
+	}
+	dir := siteDir(env.State.Service(config.FleetService), cmd.Site)
+	copies, _ := fs.Glob(os.DirFS(dir), copyFolder+"*") // the pattern is well formed, and the names sort by time
+	if len(copies) <= int(cmd.Earlier) || contracts.CheckName(cmd.Site) != nil {
+		return cmp.Or(unknown, fmt.Errorf("the centre has only %d copies of the log of %s", len(copies), cmd.Site))
+	}
+	dir = filepath.Join(dir, copies[len(copies)-1-int(cmd.Earlier)])
+	if cmd.Key {
+		key, err := os.ReadFile(filepath.Join(dir, keysFile))
+		if err != nil {
+			return fmt.Errorf("that copy has no record yet: %w", err)
+		}
+		_, err = env.Stdout.Write(key)
+		return err
+	}
+	reader, err := journal.OpenReader(dir)
 	if err != nil {
 		return err
 	}
-	if cmd.Key {
-		_, err := fmt.Fprintln(env.Stdout, card.PolicyKeys)
-		return err
-	}
-	c, err := connect(ctx, env, cmd.Site)
+	defer reader.Close()
+	return reader.Export(ctx, env.Stdout)
+}
+
+// printCheckpoints leaves out those of a log that has been set aside.
+func printCheckpoints(ctx context.Context, env *cli.Env, site string, accepted time.Time) error {
+	c, err := connect(ctx, env, site)
 	if err != nil {
 		return err
 	}
 	defer c.Conn.Close()
-	next := recordsAfter
-	if cmd.Checkpoints {
-		next = checkpointsAfter
-	}
-	for after := int64(0); ; {
-		lines, last, err := next(ctx, c, after)
-		if err != nil || len(lines) == 0 {
+	for query := (history.CheckpointsQuery{}); ; {
+		page, err := client.AskSigned[[]history.Kept](ctx, c, config.HistorianService, history.OpCheckpoints, query)
+		for _, kept := range page {
+			if checkpoint, _ := contracts.Peek[contracts.Checkpoint](kept.Signed); checkpoint.Time.After(accepted) && err == nil {
+				_, err = fmt.Fprintf(env.Stdout, "%s\n", kept.Signed.Bytes())
+			}
+			query.After = kept.Number
+		}
+		if err != nil || len(page) == 0 {
 			return err
 		}
-		if _, err := fmt.Fprintf(env.Stdout, "%s\n", bytes.Join(lines, []byte("\n"))); err != nil {
-			return err
-		}
-		after = last
 	}
-}
-
-func recordsAfter(ctx context.Context, c client.Client, after int64) (lines [][]byte, last int64, err error) {
-	page, err := client.AskSigned[contracts.RecordsPage](ctx, c, contracts.Policy, contracts.OpRecords, contracts.RecordsQuery{After: after})
-	return page.Lines, after + int64(len(page.Lines)), err
-}
-
-func checkpointsAfter(ctx context.Context, c client.Client, after int64) (lines [][]byte, last int64, err error) {
-	page, err := client.AskSigned[[]history.Kept](ctx, c, config.HistorianService, history.OpCheckpoints, history.CheckpointsQuery{After: after})
-	for _, kept := range page {
-		lines, last = append(lines, kept.Signed.Bytes()), kept.Number
-	}
-	return lines, last, err
 }

@@ -41,7 +41,8 @@ func (s *site) statuses(service string, now time.Time) []contracts.DeviceStatus 
 		if d.Service != service {
 			continue
 		}
-		status := reported[d.Name]
+		status, described := reported[d.Name], s.Catalog.Devices[d.Name]
+		status.Address, status.PointCount = cmp.Or(status.Address, described.Address), cmp.Or(status.PointCount, len(described.Points))
 		if status.Name = d.Name; cutOff != nil {
 			status.Online, status.Faults, status.LastError, status.LastErrorAt = false, nil, cutOff.Error(), s.Heard
 		}

@@ -41,10 +41,6 @@ func (s *site) answer(ctx context.Context, box toolbox.Box, service string, quer
 		})
 	case contracts.OpAudit:
 		return bus.Handle(ctx, query, s.journal().Page)
-	case contracts.OpRecords:
-		return bus.Handle(ctx, query, func(ctx context.Context, q contracts.RecordsQuery) (contracts.RecordsPage, error) {
-			return s.journal().After(ctx, q.After)
-		})
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

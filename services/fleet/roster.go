@@ -17,6 +17,8 @@ import (
 	"github.com/plantbus/plantbus/internal/link"
 )
 
+func siteDir(state, id string) string { return filepath.Join(state, "sites", id) }
+
 // all returns the sites in the order of their ids.
 func (f *fleet) all() []*site {
 	f.mu.Lock()
@@ -85,7 +87,7 @@ func (f *fleet) loadCards() error {
 		s, err := gone[card.Site], error(nil)
 		if delete(gone, card.Site); s != nil {
 			err = s.replaceCard(card)
-		} else if s, err = openSite(card, filepath.Join(f.env.StateDir, "sites", card.Site), f.settings.history, f.env.Log()); err == nil {
+		} else if s, err = openSite(card, siteDir(f.env.StateDir, card.Site), f.settings.history, f.env.Log()); err == nil {
 			f.mu.Lock()
 			f.sites[s.id] = s
 			f.mu.Unlock()

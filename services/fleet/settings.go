@@ -19,11 +19,9 @@ type settings struct {
 	history     history.Settings
 }
 
-func isConfigured(plant *config.Plant) bool { return client.Client{Plant: plant}.IsCentre() }
-
 // Check validates the fleet section.
 func Check(plant *config.Plant) ([]contracts.Device, error) {
-	if !isConfigured(plant) {
+	if !client.IsCentre(plant) {
 		return nil, nil
 	}
 	_, err := loadSettings(plant)
@@ -33,7 +31,7 @@ func Check(plant *config.Plant) ([]contracts.Device, error) {
 // EmbedsHub reports whether the plant is a centre with no cluster of its own, so that [Run] needs a port.
 func EmbedsHub(plant *config.Plant) bool {
 	s, err := loadSettings(plant)
-	return isConfigured(plant) && err == nil && len(s.hub.URLs) == 0
+	return client.IsCentre(plant) && err == nil && len(s.hub.URLs) == 0
 }
 
 func loadSettings(plant *config.Plant) (settings, error) {

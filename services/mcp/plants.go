@@ -25,7 +25,7 @@ func (f *facade) plant(ctx context.Context, tool, id string) (client.Client, err
 			err = &contracts.Error{Code: client.CodeSiteCutOff, Message: c.Remote.Detail}
 		}
 		return c, err
-	case f.client.IsCentre():
+	case client.IsCentre(f.client.Plant):
 		return f.client, invalid("give plant_id: several plants are served here, and list_plants names them")
 	}
 	return f.client, nil
@@ -74,9 +74,9 @@ func listPlants(ctx context.Context, c client.Client, args arguments) (any, erro
 		Next   cursor `json:"next_cursor,omitzero"`
 	}{Plants: []any{}}
 	if p, states := c.Plant.Now(), services(c); start == 0 {
-		result.Plants = append(result.Plants, ownPlant{p.Site, p.Name, p.Timezone.String(), c.IsCentre(), states[0].AllowWrites, len(p.Devices), states})
+		result.Plants = append(result.Plants, ownPlant{p.Site, p.Name, p.Timezone.String(), client.IsCentre(c.Plant), states[0].AllowWrites, len(p.Devices), states})
 	}
-	if !c.IsCentre() {
+	if !client.IsCentre(c.Plant) {
 		return result, nil
 	}
 	page, err := c.Sites(ctx, client.SitesQuery{Offset: max(start-1, 0), Limit: limit})

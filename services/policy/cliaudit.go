@@ -59,16 +59,7 @@ func (*exportCommand) Run(ctx context.Context, env *cli.Env) error {
 		return err
 	}
 	defer reader.Close()
-	out := bufio.NewWriter(env.Stdout)
-	for line, err := range reader.Lines(ctx) {
-		if err == nil {
-			_, err = fmt.Fprintf(out, "%s\n", line)
-		}
-		if err != nil {
-			return errors.Join(err, out.Flush())
-		}
-	}
-	return out.Flush()
+	return reader.Export(ctx, env.Stdout)
 }
 
 type verifyCommand struct {

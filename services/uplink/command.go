@@ -2,10 +2,12 @@ package uplink
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 
 	"github.com/plantbus/plantbus/internal/chain"
 	"github.com/plantbus/plantbus/internal/cli"
+	"github.com/plantbus/plantbus/internal/client"
 	"github.com/plantbus/plantbus/internal/config"
 	"github.com/plantbus/plantbus/internal/identity"
 	"github.com/plantbus/plantbus/internal/link"
@@ -24,6 +26,9 @@ func (c *enrolCommand) Run(env *cli.Env) error {
 	plant, err := env.Plant()
 	if err != nil {
 		return err
+	}
+	if client.IsCentre(plant) && !plant.Section(config.UplinkService).Exists() {
+		return fmt.Errorf("%s is that of a centre: run this at the site", plant.File())
 	}
 	store := identity.Store{Dir: env.State, Site: plant.Site}
 	if _, err := store.Ensure(config.UplinkService); err != nil {

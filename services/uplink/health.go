@@ -56,9 +56,14 @@ func explain(err error) error {
 		return errors.New("the hub does not know this site's key: give the card from `plantbus uplink enrol` to `plantbus fleet add` at the centre")
 	}
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return fmt.Errorf("%w; set uplink.ca to the hub's authority, and use a name that is in its certificate", err)
+		return fmt.Errorf("%w; set uplink.ca to the hub's authority, use a name that is in its certificate, and restart", err)
 	}
 	return fmt.Errorf("the hub cannot be reached: %w", err)
+}
+
+// resume begins with the link down, for as long as it was when the uplink stopped. So a restart clears no alarm.
+func (h *health) resume(down time.Duration) {
+	h.troubles[sending] = trouble{errNoConnection, time.Now().Add(-down)}
 }
 
 // note takes how a job has just gone, and logs a change.

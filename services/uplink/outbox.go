@@ -60,6 +60,13 @@ func (o *outbox) size() int64 {
 	return o.bytes
 }
 
+// waited is the time between the oldest entry and the newest.
+func (o *outbox) waited() time.Duration {
+	var ms int64
+	_ = o.db.QueryRow("SELECT (SELECT began FROM entries ORDER BY id DESC LIMIT 1) - (SELECT began FROM entries ORDER BY id LIMIT 1)").Scan(&ms) // an empty queue has none
+	return time.Duration(ms) * time.Millisecond
+}
+
 // change runs a transaction, which returns by how many bytes it has grown the queue.
 func (o *outbox) change(do func(*sql.Tx) (grown int64, err error)) error {
 	o.mu.Lock()

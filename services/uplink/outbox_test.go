@@ -69,6 +69,9 @@ func TestAFullBufferDropsTheOldestReadingsAndRecordsTheGap(t *testing.T) {
 		case 60:
 			testkit.Must(t, o.db.Close())
 			o = open(t, dir)
+			if o.waited() != 50*time.Second {
+				t.Errorf("the link has been down for %v", o.waited())
+			}
 		}
 	}
 	if got := deliver(drain(t, o)); !slices.Equal(got, []int64{10, 50, 90}) {

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/plantbus/plantbus/contracts"
@@ -40,73 +41,91 @@ func Run(ctx context.Context, env service.Env) (err error) {
 	}
 	defer func() { err = errors.Join(err, outbox.db.Close()) }()
 
-	health := &health{conn: conn, log: env.Log()}
 	c, key := client.Client{Conn: conn, Plant: env.Plant}, env.Bus.Credentials.PrivateKey
 	collector, err := newCollector(c, outbox, env.StateDir, settings.buffer)
 	if err != nil {
 		return err
 	}
-	reporter, sender := newReporter(c, key, settings.every), &sender{client: c, outbox: outbox, key: key, pass: newPass()}
-	if sender.records, err = note[int64](outbox, noteRecords); err != nil {
+	l := &line{
+		settings: settings, health: &health{conn: conn, log: env.Log()},
+		reporter: newReporter(c, key, settings.every), sender: &sender{client: c, outbox: outbox, key: key, pass: newPass()},
+	}
+	if l.sender.records, err = note[int64](outbox, noteRecords); err != nil {
 		return err
 	}
-	if reporter.hub, err = settings.hub.Dial(key, env.Log(), func(err error) { health.note(dialling, explain(err)) }); err != nil {
-		return err
-	}
-	hub := reporter.hub
-	defer hub.Close()
-	if sender.stream, err = jetstream.New(hub); err != nil {
-		return err
-	}
-
-	metric.Gauge(env.Bus.Metrics, "plantbus_uplink_up", "1 while the hub takes batches and the centre answers.", func() float64 { return metric.Of(hub.IsConnected() && health.link().err == nil) })
+	l.health.resume(outbox.waited())
+	metric.Gauge(env.Bus.Metrics, "plantbus_uplink_up", "1 while the hub takes batches and the centre answers.", func() float64 { return metric.Of(l.health.link().err == nil) })
 	metric.Gauge(env.Bus.Metrics, "plantbus_uplink_buffered_bytes", "What waits on disk for the hub.", func() float64 { return float64(outbox.size()) })
-	conn.ServeQueries(ctx, health.answer)
+	conn.ServeQueries(ctx, l.health.answer)
 	conn.SetPresence(contracts.Presence{})
 	conn.Start()
 	defer conn.Close()
 
-	// overLink runs a job at its interval while there is a connection, and at once when one is back.
-	overLink := func(job int, do func() (again bool, err error)) {
-		for wait := time.Duration(0); pause(ctx, wait); {
-			if wait = settings.every; !hub.IsConnected() {
-				wait = 100 * time.Millisecond
-				health.note(job, errNoConnection)
-				continue
-			}
-			health.note(dialling, nil)
-			again, err := do()
-			if ctx.Err() == nil {
-				health.note(job, err)
-			}
-			if again && err == nil {
-				wait = 0
-			}
-		}
-	}
 	var running sync.WaitGroup
 	running.Go(func() { client.FollowTransitions(ctx, conn, collector.takeTransition) })
-	running.Go(func() { overLink(sending, func() (bool, error) { return sender.send(ctx) }) })
-	running.Go(func() {
-		joining, cancel := context.WithTimeout(ctx, localTime)
-		_ = conn.Ready(joining) // without the bus, the report says that every service is offline
-		cancel()
-		overLink(reporting, func() (bool, error) {
-			first := !reporter.answered
-			receipt, err := reporter.report(ctx, outbox.size())
-			if err == nil {
-				sender.mend(receipt)
-			}
-			return first, err // the catalog goes once the centre has said that it needs it
-		})
-	})
+	running.Go(func() { l.run(ctx) })
 	for stopping := false; !stopping; {
 		stopping = !pause(ctx, storeInterval)
-		health.stored(collector.store())
+		l.health.stored(collector.store())
 	}
-	hub.Close() // which ends a write to a link that is stuck
 	running.Wait()
 	return nil
+}
+
+// line is all that needs the hub. Nothing else waits for it.
+type line struct {
+	settings settings
+	health   *health
+	reporter *reporter
+	sender   *sender
+}
+
+func (l *line) run(ctx context.Context) {
+	failed := func(err error) { l.health.note(dialling, explain(err)) }
+	hub, err := l.settings.hub.Dial(ctx, l.sender.key, l.health.log, failed)
+	if err == nil {
+		defer hub.Close()
+		l.sender.stream, err = jetstream.New(hub)
+	}
+	if err != nil {
+		failed(err)
+		return
+	}
+	l.reporter.hub = hub
+	var sent sync.WaitGroup
+	defer sent.Wait()
+	sent.Go(func() { l.repeat(ctx, hub, sending, l.sender.send) })
+
+	joining, cancel := context.WithTimeout(ctx, localTime)
+	defer cancel()
+	_ = l.health.conn.Ready(joining) // without the bus, the report says that every service is offline
+	l.repeat(ctx, hub, reporting, func(ctx context.Context) (bool, error) {
+		first := !l.reporter.answered
+		receipt, err := l.reporter.report(ctx, l.sender.outbox.size())
+		if err == nil {
+			l.sender.mend(receipt)
+		}
+		return first, err // the catalog goes once the centre has said that it needs it
+	})
+}
+
+// repeat runs a job at its interval while there is a connection, and at once when one is back.
+func (l *line) repeat(ctx context.Context, hub *nats.Conn, job int, do func(context.Context) (again bool, err error)) {
+	for wait := time.Duration(0); pause(ctx, wait); {
+		if wait = l.settings.every; !hub.IsConnected() {
+			wait = 100 * time.Millisecond
+			l.health.note(job, errNoConnection)
+			continue
+		}
+		l.health.note(dialling, nil)
+		again, err := do(ctx)
+		if ctx.Err() == nil {
+			l.health.note(job, err)
+		}
+		if again && err == nil {
+			wait = 0
+		}
+	}
 }
 
 // pause reports false if ctx ends first.
