@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"math/big"
-	"regexp"
 	"strconv"
 	"strings"
 )
@@ -23,8 +22,36 @@ type Value struct {
 
 const exactLimit = 1 << 53
 
-// The bounds on digits and exponent keep exact arithmetic cheap.
-var numberPattern = regexp.MustCompile(`^-?(0|[1-9][0-9]{0,399})(\.[0-9]{1,400})?([eE][+-]?[0-9]{1,3})?$`)
+// isNumber reports whether text is a JSON number, within bounds on its digits and exponent that
+// keep exact arithmetic cheap. It runs for every value that is recorded, so it is no regular expression.
+func isNumber(text string) bool {
+	rest, ok := strings.TrimPrefix(text, "-"), true
+	digits := func(most int) {
+		n := 0
+		for n < len(rest) && '0' <= rest[n] && rest[n] <= '9' {
+			n++
+		}
+		rest, ok = rest[n:], ok && n >= 1 && n <= most
+	}
+	skip := func(either string) bool {
+		found := rest != "" && strings.IndexByte(either, rest[0]) >= 0
+		if found {
+			rest = rest[1:]
+		}
+		return found
+	}
+	if !skip("0") {
+		digits(400)
+	}
+	if skip(".") {
+		digits(400)
+	}
+	if skip("eE") {
+		skip("+-")
+		digits(3)
+	}
+	return ok && rest == ""
+}
 
 // Bool returns a boolean value.
 func Bool(b bool) Value { return Value{strconv.FormatBool(b)} }
@@ -61,7 +88,7 @@ func Float(f float64, bits int) Value {
 
 // Number returns the number that text spells as JSON would, digit for digit.
 func Number(text string) (Value, error) {
-	if !numberPattern.MatchString(text) {
+	if !isNumber(text) {
 		return Value{}, fmt.Errorf("%.40q is not a number", text)
 	}
 	if isLargeInteger(text) {
@@ -121,7 +148,7 @@ func (v Value) AsFloat() (float64, bool) {
 func (v Value) digits() (string, bool) {
 	if inner, quoted := strings.CutPrefix(v.json, `"`); quoted {
 		inner = inner[:len(inner)-1]
-		return inner, isLargeInteger(inner) && numberPattern.MatchString(inner)
+		return inner, isLargeInteger(inner) && isNumber(inner)
 	}
 	// Every unquoted number was checked when the value was made.
 	return v.json, v.json != "" && isNumberStart(v.json[0])
@@ -161,6 +188,10 @@ func (v Value) MarshalJSON() ([]byte, error) { return v.AppendJSON(nil), nil }
 
 // UnmarshalJSON implements [json.Unmarshaler].
 func (v *Value) UnmarshalJSON(data []byte) error {
+	if text := string(data); isNumber(text) && !isLargeInteger(text) || text == "true" || text == "false" {
+		*v = Value{text}
+		return nil
+	}
 	var compact bytes.Buffer
 	err := json.Compact(&compact, data)
 	switch text := compact.String(); {

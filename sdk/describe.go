@@ -46,6 +46,7 @@ func (s *service) describe(ctx context.Context) error {
 		if _, err := d.update(spec); err != nil {
 			return err
 		}
+		d.turn = len(s.devices) / pollTogether
 		s.devices, s.byName[spec.Name] = append(s.devices, d), d
 	}
 	return nil

@@ -15,6 +15,8 @@ type device struct {
 	// The Points and the Address can change, and are in table and status instead.
 	contracts.Device
 	service *service
+	// turn numbers the devices that are polled together.
+	turn int
 
 	mu    sync.Mutex
 	table *table

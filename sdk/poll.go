@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -14,6 +15,9 @@ const (
 	// slowestRetry bounds how long a device that has come back can go unnoticed.
 	slowestRetry = 10 * time.Second
 	longestRead  = time.Minute
+	// pollTogether devices are polled at one moment, which spares wake-ups. A thousand
+	// would keep a command waiting, so the next ones come at another part of the interval.
+	pollTogether = 25
 )
 
 // lane is the points of a device that share a least interval between reads; most
@@ -243,6 +247,12 @@ func (l *lane) schedule(b batch) (firstOverrun bool) {
 		}
 		// Polls that have been missed are skipped, never caught up on.
 		from := cmp.Or(g.next, b.began)
+		if g.next.IsZero() && l.turn > 0 {
+			// The golden ratio spreads any number of turns evenly.
+			_, share := math.Modf(float64(l.turn) * math.Phi)
+			g.next, g.pause = now.Add(time.Duration(share*float64(g.interval))), 0
+			continue
+		}
 		missed := now.Sub(from) / g.interval
 		g.next, g.pause = from.Add((missed+1)*g.interval), 0
 		if l.pace == 0 || now.Sub(b.began) > g.interval {

@@ -3,6 +3,9 @@ package sdk_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -229,6 +232,33 @@ func TestAnUnpolledDeviceIsLeftAlone(t *testing.T) {
 		}
 		if !r.status().Online || r.mustRead("level", nil).Age != 0 || driver.Reads() != 2 {
 			t.Errorf("%+v after %d reads", r.status(), driver.Reads())
+		}
+	})
+}
+
+func TestManyDevicesAreNotAllPolledAtOneMoment(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		var devices []contracts.Device
+		for i := range 4 * 25 {
+			devices = append(devices, tank(second, "level"))
+			devices[i].Name = fmt.Sprint("tank", i)
+		}
+		driver := memdriver.New(devices...)
+		r.serve(driver)
+		time.Sleep(time.Second + time.Millisecond)
+		var mu sync.Mutex
+		polls := map[time.Time]int{}
+		driver.SetHooks(memdriver.Hooks{Read: func(context.Context, string) error {
+			mu.Lock()
+			defer mu.Unlock()
+			polls[time.Now().Round(0)]++
+			return nil
+		}})
+		time.Sleep(time.Second)
+		mu.Lock()
+		defer mu.Unlock()
+		if got := slices.Collect(maps.Values(polls)); !slices.Equal(got, slices.Repeat([]int{25}, 4)) {
+			t.Errorf("in one interval: %v", got)
 		}
 	})
 }

@@ -30,6 +30,8 @@ type catalog struct {
 	toolsets []string
 	// core says of each core tool whether it is listed.
 	core map[string]bool
+	// direct are those of them that [httpServer.serveDirect] may answer.
+	direct map[string]directTool
 
 	mu sync.Mutex
 	// services are in order of precedence: built-in drivers first.
@@ -52,7 +54,7 @@ type operation struct {
 }
 
 func newCatalog(f *facade, toolsets []string) (*catalog, error) {
-	c := &catalog{f: f, core: map[string]bool{}, manifests: map[string]manifest{}, announced: map[string]*offer{}}
+	c := &catalog{f: f, core: map[string]bool{}, direct: map[string]directTool{}, manifests: map[string]manifest{}, announced: map[string]*offer{}}
 	var integrators []config.Service
 	for _, s := range f.client.Plant.Services {
 		if s.Driver != "" {
@@ -77,7 +79,9 @@ func newCatalog(f *facade, toolsets []string) (*catalog, error) {
 			return nil, fmt.Errorf("the tool %s: %w", core.Name, err)
 		}
 		if c.core[core.Name] = c.wants(coreToolset); c.core[core.Name] {
-			f.addTool(t, core.handle)
+			if f.addTool(t, core.handle); !core.Action {
+				c.direct[core.Name] = directTool{t, core.handle}
+			}
 		}
 	}
 	if err := errors.Join(c.addTagTools(), c.addMotorTool()); err != nil {

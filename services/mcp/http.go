@@ -155,11 +155,11 @@ func (s *httpServer) serveMCP(w http.ResponseWriter, r *http.Request) {
 	id := r.Header.Get("Mcp-Session-Id")
 	switch {
 	case s.replica || r.Header.Get("Mcp-Protocol-Version") >= statelessVersion:
-		s.stateless.ServeHTTP(w, r)
+		s.serveDirect(w, r, s.stateless)
 	case id == "":
 		s.stateful.ServeHTTP(w, r)
 	default:
-		s.inSession(w, r, id, func(*session) { s.stateful.ServeHTTP(w, r) })
+		s.inSession(w, r, id, func(*session) { s.serveDirect(w, r, s.stateful) })
 	}
 }
 

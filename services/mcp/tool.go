@@ -93,35 +93,40 @@ func encode(v any) (json.RawMessage, error) {
 // addTool lists a tool, in place of any of the same name.
 func (f *facade) addTool(t tool, handle handler) {
 	f.server.AddTool(t.definition, func(ctx context.Context, req *gosdk.CallToolRequest) (*gosdk.CallToolResult, error) {
-		f.calls.Add(1)
-		defer f.calls.Add(-1)
-		var result any
-		var c client.Client
-		args, err := checkArguments(t, req.Params.Arguments)
-		if err == nil {
-			c, err = f.plant(ctx, t.definition.Name, args.take("plant_id"))
-		}
-		if err == nil {
-			result, err = handle(ctx, c, args)
-		}
-		if err != nil {
-			result = contracts.AsError(err, contracts.CodeInternal)
-		}
-		command, isCommand := result.(commandResult)
-		failed := err != nil || isCommand && command.Error != ""
-		f.answered.WithLabelValues(t.definition.Name, strconv.FormatBool(failed)).Inc()
-		body, err := encode(result)
-		if err != nil {
-			return nil, err
-		}
-		var image []gosdk.Content
-		if _, announced := result.(json.RawMessage); announced {
-			body, image = splitImage(body)
-		}
-		return &gosdk.CallToolResult{
-			Content: append([]gosdk.Content{&gosdk.TextContent{Text: string(body)}}, image...), StructuredContent: body, IsError: failed,
-		}, nil
+		return f.call(ctx, t, handle, req.Params.Arguments)
 	})
+}
+
+// call runs a tool. Its first content is the text of its structured content.
+func (f *facade) call(ctx context.Context, t tool, handle handler, raw json.RawMessage) (*gosdk.CallToolResult, error) {
+	f.calls.Add(1)
+	defer f.calls.Add(-1)
+	var result any
+	var c client.Client
+	args, err := checkArguments(t, raw)
+	if err == nil {
+		c, err = f.plant(ctx, t.definition.Name, args.take("plant_id"))
+	}
+	if err == nil {
+		result, err = handle(ctx, c, args)
+	}
+	if err != nil {
+		result = contracts.AsError(err, contracts.CodeInternal)
+	}
+	command, isCommand := result.(commandResult)
+	failed := err != nil || isCommand && command.Error != ""
+	f.answered.WithLabelValues(t.definition.Name, strconv.FormatBool(failed)).Inc()
+	body, err := encode(result)
+	if err != nil {
+		return nil, err
+	}
+	var image []gosdk.Content
+	if _, announced := result.(json.RawMessage); announced {
+		body, image = splitImage(body)
+	}
+	return &gosdk.CallToolResult{
+		Content: append([]gosdk.Content{&gosdk.TextContent{Text: string(body)}}, image...), StructuredContent: body, IsError: failed,
+	}, nil
 }
 
 // splitImage takes the field image_png out of a query's result, since a model

@@ -12,6 +12,7 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/testkit"
+	"github.com/plantbus/plantbus/internal/testkit/membus"
 	"github.com/plantbus/plantbus/internal/testkit/memdriver"
 	"github.com/plantbus/plantbus/sdk"
 )
@@ -166,5 +167,26 @@ func TestDerivedEvidenceIsLockedAndUnsettledWithItsSources(t *testing.T) {
 		if records, _ := r.audit("mixer/feed"); records[2].Details.Evidence[0].Sources[0] != "tank/valve" {
 			t.Errorf("the evidence is %+v", records[2].Details.Evidence)
 		}
+	})
+}
+
+func TestAPermitThatWasLostInAnOutageEndsWithTheOutage(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		lost := false
+		r.Broker.Intercept = func(m membus.Message) {
+			if !lost && m.Topic == contracts.Topic("s", contracts.ChannelPermit, "plc") {
+				lost, m = true, membus.Message{Topic: contracts.Topic("s", contracts.ChannelPresence, "plc"), Payload: []byte(`{"online":true}`)}
+			}
+			r.Broker.Deliver(m)
+		}
+		began := time.Now()
+		if o, err := r.agent.Submit(t.Context(), requestOf("a mixer/total 1")); err != nil || o.Status != contracts.StatusFailed {
+			t.Errorf("%+v %v", o, err)
+		}
+		r.write(r.agent, "b mixer/total 2", "applied")
+		if waited := time.Since(began); waited >= time.Second {
+			t.Errorf("the device was locked for %v", waited)
+		}
+		r.expectWrites("mixer/total=2")
 	})
 }

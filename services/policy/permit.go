@@ -122,6 +122,21 @@ func (p *policy) recall(g *permit) {
 	p.send(g.Service, contracts.Permit{Request: g.message.Request, Plan: g.Plan, Ticket: g.Ticket})
 }
 
+// recallAfterOutage hears of each service when it, or the policy, is back on the bus. A permit
+// or its result may have been lost meanwhile, and would keep its locks until it has run out.
+func (p *policy) recallAfterOutage(m bus.Message) {
+	service := m.Names[0]
+	if !p.conn.Presence(service).Online {
+		return
+	}
+	for _, awaited := range p.results.Range {
+		// A recall cancels a write that still waits for its turn, which a stop must not suffer.
+		if g := awaited.(*permit); g.Service == service && !g.Safe {
+			p.work.start(func() { p.recall(g) })
+		}
+	}
+}
+
 // await records a permit's result, or unknown once it has run out. The caller
 // holds the locks until then. Recalls begin after quiet.
 func (p *policy) await(c *command, g *permit, quiet time.Duration) (contracts.Outcome, error) {

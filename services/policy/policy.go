@@ -128,6 +128,7 @@ func run(ctx context.Context, env service.Env, reload <-chan os.Signal, now func
 	p.conn.Subscribe(p.receiveCheckpoint, contracts.ChannelEvent, "+", contracts.EventCheckpoint)
 	p.conn.OnConnect(p.publishCheckpoint)
 	p.conn.OnConnect(p.repeatAlarms)
+	p.conn.Subscribe(p.recallAfterOutage, contracts.ChannelPresence, "+")
 	if err := p.recover(); err != nil {
 		return fmt.Errorf("read the journal: %w", err)
 	}
