@@ -1,0 +1,60 @@
+package e2e
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/plantbus/plantbus/internal/testkit"
+)
+
+// shows reports whether a page's excerpt is true of a result. It may leave out keys, and no item of a list.
+func shows(excerpt, result any) bool {
+	switch excerpt := excerpt.(type) {
+	case map[string]any:
+		fields, ok := result.(map[string]any)
+		for key, value := range excerpt {
+			ok = ok && fields[key] != nil && shows(value, fields[key])
+		}
+		return ok
+	case []any:
+		items, ok := result.([]any)
+		return ok && slices.EqualFunc(excerpt, items, shows)
+	}
+	return excerpt == "…" || excerpt == result
+}
+
+func TestTheWalkthroughIsTrue(t *testing.T) {
+	t.Parallel()
+	_, at := startDemo(t, "--allow-writes")
+	agent, err := newCaller(at.MCP, at.Token)
+	testkit.Must(t, err)
+	defer agent.close()
+	page := readFile(t, "..", "..", "docs", "walkthrough.md")
+	steps := regexp.MustCompile("(?ms)^plantbus ([^\n]+)|^(\\w+) ({.*?})\n→ (.*?)\n(?:\n|```)").FindAllStringSubmatch(page, -1)
+	if want := strings.Count(page, "\n→ ") + strings.Count(page, "\nplantbus "); len(steps) != want || want == 0 {
+		t.Fatalf("%d of the page's %d steps can be read", len(steps), want)
+	}
+	for _, step := range steps {
+		line, tool, arguments, excerpt := step[1], step[2], step[3], step[4]
+		if line != "" {
+			start(t, command(t, t.TempDir(), append(strings.Fields(line), "--state", at.State)...)).succeeds()
+			continue
+		}
+		check := func() error {
+			answer, err := agent.call(tool, arguments)
+			testkit.Must(t, err)
+			if !shows(decode[any](t, `{"result":{"structuredContent":`+excerpt+`}}`), decode[any](t, string(answer))) {
+				return fmt.Errorf("%s %s gives %.3000s", tool, arguments, answer)
+			}
+			return nil
+		}
+		if tool == "get_active_alerts" { // the demo has only just begun to poll
+			testkit.Eventually(t, check)
+		} else {
+			testkit.Must(t, check())
+		}
+	}
+}
