@@ -105,11 +105,10 @@ func extentOf(e entry) (x extent, numeric bool) {
 	case kindSummary:
 		lowest, rest, _ := strings.Cut(e.text, " ")
 		highest, mean, _ := strings.Cut(rest, " ")
-		x.min, _ = parseNumber(lowest)
-		x.max, _ = parseNumber(highest)
-		area, ok := parseNumber(mean)
-		x.area, x.ms = area.float, 1
-		return x, ok
+		low, lowOK := parseNumber(lowest)
+		high, highOK := parseNumber(highest)
+		area, areaOK := parseNumber(mean)
+		return extent{low, high, area.float, 1}, lowOK && highOK && areaOK
 	}
 	return x, false
 }

@@ -9,8 +9,9 @@ import (
 )
 
 const (
-	usualRows = 300
-	mostRows  = 500
+	usualRows     = 300
+	mostRows      = 500
+	longestPeriod = 20 * 365 * day
 )
 
 var steps = []time.Duration{
@@ -42,7 +43,7 @@ func (p Period) bounds(now time.Time, zone *time.Location) (since, until time.Ti
 	case err != nil:
 	case since.UnixMilli() >= until.UnixMilli():
 		err = invalid("since (%s) must be before until (%s), which is at the latest now", since.In(zone).Format(time.RFC3339), until.In(zone).Format(time.RFC3339))
-	case until.Sub(since) > 20*365*day:
+	case until.Sub(since) > longestPeriod:
 		err = invalid("ask for at most 20 years at a time")
 	}
 	return since.In(zone), until.In(zone), err
@@ -82,6 +83,7 @@ func newWindow(since, until, kept, now time.Time, stepText string) (w window, er
 		if step, err = ParseSpan(stepText); err != nil || step%time.Second != 0 {
 			return w, invalid("step: %.40q is not a whole number of seconds, minutes, hours or days, such as 15m", stepText)
 		}
+		step = min(step, longestPeriod) // so that rounding it up cannot overflow
 		if until.Sub(since)/step > mostRows {
 			return w, invalid("a step of %s gives more than %d rows; use %s or more, or a shorter period", spell(step), mostRows, spell(fits(mostRows)))
 		}
@@ -91,10 +93,12 @@ func newWindow(since, until, kept, now time.Time, stepText string) (w window, er
 	}
 	w = window{since: since.UnixMilli(), until: until.UnixMilli(), step: step.Milliseconds(), rolled: step%bucket == 0}
 	if w.rolled {
-		w.since, w.until = w.since/bucketMs*bucketMs, min((w.until+bucketMs-1)/bucketMs*bucketMs, now.UnixMilli())
+		w.since, w.until = floor(w.since, bucketMs), min(floor(w.until+bucketMs-1, bucketMs), now.UnixMilli())
 	}
 	_, offset := since.Zone()
-	local := w.since + int64(offset)*1000
-	w.origin = w.since - local%w.step
+	w.origin = floor(w.since+int64(offset)*1000, w.step) - int64(offset)*1000
 	return w, nil
 }
+
+// floor rounds down to a multiple of step, also before 1970.
+func floor(ms, step int64) int64 { return ms - (ms%step+step)%step }

@@ -1,0 +1,63 @@
+package history
+
+import (
+	"slices"
+	"testing"
+	"time"
+)
+
+// A block comes from the disk, which may have damaged it.
+func FuzzBlock(f *testing.F) {
+	f.Add(encode([]entry{{1000, kindValue, "1.5"}, {2000, kindValue, `"9007199254740993"`}, {2500, kindValue, "true"}, {3000, kindGap, "no_data"}}))
+	f.Add(encode([]entry{{0, kindSummary, "1 3 2"}, {10, kindValue, "3"}, {20, kindValue, "4"}}))
+	f.Add(encode([]entry{{0, kindSummary, "  2"}, {10, kindSummary, "  2"}, {20, kindValue, "4"}}))
+	f.Fuzz(func(t *testing.T, block []byte) {
+		all := slices.Collect(entries(string(block), 0))
+		if again := slices.Collect(entries(string(encode(all)), 0)); !slices.Equal(again, all) {
+			t.Errorf("%v come back as %v", all, again)
+		}
+		if rolled := rollUp(all); len(rolled) > len(all) || len(all) > 0 && rolled[len(rolled)-1] != all[len(all)-1] {
+			t.Errorf("%v roll up to %v", all, rolled)
+		}
+	})
+}
+
+func FuzzSpan(f *testing.F) {
+	for _, seed := range []string{"90s", "1.5 D", "2w12h", "1d-1h", "99999w", "335832h"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		span, err := ParseSpan(text)
+		if err != nil {
+			return
+		}
+		if span <= 0 {
+			t.Fatalf("%q is %v", text, span)
+		}
+		if again, err := ParseSpan(spell(span)); span%time.Second == 0 && span <= longestPeriod && (err != nil || again != span) {
+			t.Errorf("%v is spelled %s, which is %v: %v", span, spell(span), again, err)
+		}
+	})
+}
+
+func FuzzPeriod(f *testing.F) {
+	f.Add("12h", "", "15m")
+	f.Add("2029-03-01 06:00", "now", "")
+	f.Add("1960-01-01", "1961-01-01T00:00:00+05:45", "7d")
+	f.Add("30d", "", "2562047h47m")
+	now, zone := time.Date(2030, 1, 31, 8, 0, 0, 0, time.UTC), time.FixedZone("", -6*3600)
+	f.Fuzz(func(t *testing.T, from, to, step string) {
+		since, until, err := Period{from, to}.bounds(now, zone)
+		if err != nil {
+			return
+		}
+		w, err := newWindow(since, until, now.Add(-7*day), now, step)
+		if err != nil {
+			return
+		}
+		// Rounding to buckets may add a row at each end.
+		if w.step <= 0 || w.origin > w.since || w.since > since.UnixMilli() || w.until < until.UnixMilli() || w.until > now.UnixMilli() || (w.until-w.origin)/w.step > mostRows+2 {
+			t.Errorf("%v to %v by %q gives %+v", since, until, step, w)
+		}
+	})
+}
