@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"strconv"
+	"strings"
 )
 
 // Address is where a broker listens.
@@ -21,13 +23,18 @@ type Address struct {
 func Parse(text string) (Address, error) {
 	u, err := url.Parse(text)
 	switch {
-	case err != nil || u.Hostname() == "":
+	case err != nil || u.Hostname() == "" || strings.ContainsAny(u.Hostname(), "[]") || !isPort(cmp.Or(u.Port(), "1")):
 	case u.Scheme == "mqtt":
 		return Address{net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "1883")), false}, nil
 	case u.Scheme == "mqtts":
 		return Address{net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "8883")), true}, nil
 	}
 	return Address{}, fmt.Errorf("the bus address %q is not of the form mqtt://host:port or mqtts://host:port", text)
+}
+
+func isPort(text string) bool {
+	_, err := strconv.ParseUint(text, 10, 16)
+	return err == nil
 }
 
 // Dial connects. A nil trust means the system's roots.
