@@ -147,7 +147,11 @@ func celsius(what string, value contracts.Value, unit string) Sample {
 	default:
 		return Sample{Fault: malformed("the unit of %s is %.20q, not °C, °F or K", what, unit)}
 	}
-	return Sample{Value: contracts.Float(math.Round(degrees*100)/100, 64)}
+	converted := contracts.Float(math.Round(degrees*100)/100, 64)
+	if converted.IsZero() {
+		return unusable(what, value, "a temperature")
+	}
+	return Sample{Value: converted}
 }
 
 // numbered parses a source that is a number within bounds.
