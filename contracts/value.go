@@ -8,6 +8,7 @@ import (
 	"math/big"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // Value is the value of a point: a bool, a number or a text, or for a
@@ -58,14 +59,29 @@ func Bool(b bool) Value { return Value{strconv.FormatBool(b)} }
 
 // Int returns an integer value.
 func Int(n int64) Value {
-	if n > exactLimit || n < -exactLimit {
+	if n >= 0 {
+		return Uint(uint64(n))
+	}
+	if n < -exactLimit {
 		return Value{`"` + strconv.FormatInt(n, 10) + `"`}
 	}
 	return Value{strconv.FormatInt(n, 10)}
 }
 
+// registers spells every 16-bit number in five digits, so that a polled one costs no allocation.
+var registers = sync.OnceValue(func() string {
+	text := make([]byte, 0, 5<<16)
+	for n := range 1 << 16 {
+		text = append(text, byte('0'+n/10000), byte('0'+n/1000%10), byte('0'+n/100%10), byte('0'+n/10%10), byte('0'+n%10))
+	}
+	return string(text)
+})
+
 // Uint returns an integer value.
 func Uint(n uint64) Value {
+	if n >= 100 && n <= math.MaxUint16 {
+		return Value{strings.TrimLeft(registers()[5*n:][:5], "0")}
+	}
 	if n > exactLimit {
 		return Value{`"` + strconv.FormatUint(n, 10) + `"`}
 	}

@@ -3,6 +3,7 @@ package contracts
 import (
 	"encoding/json"
 	"math"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -135,6 +136,14 @@ func TestAnAgeIsNeverUnderstated(t *testing.T) {
 	for _, text := range []string{"-1", "1.5", `"5"`, "9223372036854775807"} {
 		if err := json.Unmarshal([]byte(text), new(Millis)); err == nil {
 			t.Errorf("%s was accepted", text)
+		}
+	}
+}
+
+func TestEveryRegisterIsSpelledAsItsNumber(t *testing.T) {
+	for n := int64(-2); n < 1<<16+2; n++ {
+		if got := Int(n).String(); got != strconv.FormatInt(n, 10) {
+			t.Fatalf("%d is %s", n, got)
 		}
 	}
 }

@@ -17,7 +17,7 @@ const (
 	longestRead  = time.Minute
 	// pollTogether devices are polled at one moment, which spares wake-ups. A thousand
 	// would keep a command waiting, so the next ones come at another part of the interval.
-	pollTogether = 25
+	pollTogether = 50
 )
 
 // lane is the points of a device that share a least interval between reads; most

@@ -239,7 +239,7 @@ func TestAnUnpolledDeviceIsLeftAlone(t *testing.T) {
 func TestManyDevicesAreNotAllPolledAtOneMoment(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		var devices []contracts.Device
-		for i := range 4 * 25 {
+		for i := range 4 * 50 {
 			devices = append(devices, tank(second, "level"))
 			devices[i].Name = fmt.Sprint("tank", i)
 		}
@@ -257,7 +257,7 @@ func TestManyDevicesAreNotAllPolledAtOneMoment(t *testing.T) {
 		time.Sleep(time.Second)
 		mu.Lock()
 		defer mu.Unlock()
-		if got := slices.Collect(maps.Values(polls)); !slices.Equal(got, slices.Repeat([]int{25}, 4)) {
+		if got := slices.Collect(maps.Values(polls)); !slices.Equal(got, slices.Repeat([]int{50}, 4)) {
 			t.Errorf("in one interval: %v", got)
 		}
 	})

@@ -37,3 +37,11 @@ func Target(pattern, target string) bool {
 	device, name, _ := strings.Cut(target, "/")
 	return Name(devicePattern, device) && Name(namePattern, name)
 }
+
+// Touches reports whether a hold's target concerns a device, or the device of a device/point.
+// What is held is an output, so it is rarely the very point that shows a machine's state.
+func Touches(target, device string) bool {
+	held, _, _ := strings.Cut(target, "/")
+	device, _, _ = strings.Cut(device, "/")
+	return held == WholeSite || strings.EqualFold(held, device)
+}

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"encoding/json"
@@ -182,6 +183,7 @@ func (s *Store) Take(item inbox.Item) (poll contracts.Readings, err error) {
 		s.Interrupt(item.Service, item.At, fmt.Sprintf("%.64s", item.Outage))
 		return poll, nil
 	}
+	poll.Values = make(map[string]contracts.Value, min(bytes.Count(item.Poll, []byte(",")), contracts.MaxPage))
 	if err := json.Unmarshal(item.Poll, &poll); err != nil {
 		return poll, fmt.Errorf("the readings of %s are malformed: %w", item.Device, err)
 	}

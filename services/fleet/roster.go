@@ -84,7 +84,7 @@ func (f *fleet) loadCards() error {
 	}
 	var problems []error
 	for _, card := range cards {
-		s, err := gone[card.Site], error(nil)
+		s := gone[card.Site]
 		if delete(gone, card.Site); s != nil {
 			err = s.replaceCard(card)
 		} else if s, err = openSite(card, siteDir(f.env.StateDir, card.Site), f.settings.history, f.env.Log()); err == nil {

@@ -218,10 +218,7 @@ func deviceStatus(ctx context.Context, c client.Client, args arguments) (any, er
 	if err != nil {
 		warnings = []string{"holds are not shown: " + err.Error()}
 	} else {
-		holds = slices.DeleteFunc(paging.List(holds), func(h contracts.Hold) bool {
-			held, _, _ := strings.Cut(h.Target, "/")
-			return held != glob.WholeSite && held != device
-		})
+		holds = slices.DeleteFunc(paging.List(holds), func(h contracts.Hold) bool { return !glob.Touches(h.Target, device) })
 	}
 	return struct {
 		Device string `json:"device"`

@@ -209,7 +209,9 @@ func lines(r io.Reader) iter.Seq2[[]byte, error] {
 				return
 			}
 		}
-		if err := scanner.Err(); err != nil {
+		if err := scanner.Err(); errors.Is(err, bufio.ErrTooLong) {
+			yield(nil, fmt.Errorf("a line is longer than %d MiB, so this is no export", longestLine>>20))
+		} else if err != nil {
 			yield(nil, err)
 		}
 	}

@@ -76,19 +76,11 @@ func (s *scheduler) condition(ctx context.Context, r *resource, askHolds func() 
 		}
 	}
 	for _, hold := range holds {
-		if slices.ContainsFunc(points, func(point string) bool { return covers(hold.Target, point) }) {
+		if slices.ContainsFunc(points, func(point string) bool { return glob.Touches(hold.Target, point) }) {
 			report("held", "%s is held: %s placed a hold on %s, with the reason %q", r.Name, hold.By, hold.Target, hold.Reason)
 		}
 	}
 	return c
-}
-
-// covers reports whether a hold touches a point's device. What is held is an
-// output, so it is rarely the very point that shows the machine's state.
-func covers(target, point string) bool {
-	held, _, _ := strings.Cut(target, "/")
-	device, _, _ := strings.Cut(point, "/")
-	return held == glob.WholeSite || strings.EqualFold(held, device)
 }
 
 // means interprets the value of the resource's point.

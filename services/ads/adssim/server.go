@@ -17,7 +17,8 @@ import (
 const NetID = "127.0.0.1.1.1"
 
 const (
-	cycleTime = 50 * time.Millisecond
+	// A write runs a cycle at once, so an idle PLC can be slow, and cost nothing.
+	cycleTime = 250 * time.Millisecond
 	// A client that leaves this many frames unread is dropped.
 	mostUnsent = 1024
 )
