@@ -10,10 +10,13 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/testkit"
@@ -23,8 +26,8 @@ import (
 )
 
 var (
-	campaignKills  = flag.Int("kills", 5, "how many processes TestCampaign kills in each plant")
-	campaignPlants = flag.Int("plants", 1, "how many plants it runs side by side")
+	campaignKills  = flag.Int("kills", 5, "how many processes TestCampaign kills in each plant; the simulators' logs hold the writes of about 100")
+	campaignPlants = flag.Int("plants", 1, "how many plants it runs, four at a time")
 	campaignSeed   = flag.Uint64("seed", 1, "the seed of its first plant's faults")
 )
 
@@ -78,10 +81,10 @@ type agent struct {
 	value func(n int) int
 	more  string
 
-	// served is when the latest command began that was applied, in Unix nanoseconds.
-	served atomic.Int64
-	told   map[string][]contracts.Status
-	values map[string]int
+	// In Unix nanoseconds: when the latest command began that was applied, and when the policy last gave a permit up.
+	served, givenUp atomic.Int64
+	told            map[string][]contracts.Status
+	values          map[string]int
 }
 
 var campaignServices = []string{"broker", "policy", "modbus", "ads", "esp32", "mcp"}
@@ -102,6 +105,9 @@ func newCampaign(t *testing.T) *campaign {
 	}
 	for _, service := range campaignServices {
 		c.run(service)
+	}
+	for _, service := range alwaysRunning {
+		c.cli("run", service, "--bus", "mqtt://"+c.broker, "--log-level", "error")
 	}
 	// Every tenth number is beyond the rule's bound.
 	number := func(n int) int {
@@ -162,6 +168,9 @@ func (a *agent) work(ctx context.Context, c *campaign) {
 		if o.Status == "written" {
 			o.Status = contracts.StatusApplied
 		}
+		if o.Status == contracts.StatusUnknown && strings.Contains(o.Message, "did not report a result") {
+			a.givenUp.Store(time.Now().UnixNano())
+		}
 		a.told[id] = append(a.told[id], o.Status)
 		return o
 	}
@@ -185,16 +194,18 @@ func (a *agent) work(ctx context.Context, c *campaign) {
 	}
 }
 
-// awaitService returns how long it takes until every agent has had a new command applied.
-func (c *campaign) awaitService() time.Duration {
+// awaitService returns how long it takes until every agent has had a new command applied, and
+// whether the last one's device was kept locked by a permit of which nobody knew the end.
+func (c *campaign) awaitService() (took time.Duration, locked bool) {
 	since := time.Now()
-	waiting := func(a *agent) bool { return a.served.Load() < since.UnixNano() }
-	for ; slices.ContainsFunc(c.agents, waiting); time.Sleep(10 * time.Millisecond) {
-		if time.Since(since) > 2*patience {
-			c.t.Fatalf("%s is not served again", c.agents[slices.IndexFunc(c.agents, waiting)].device)
+	var last *agent
+	for waiting := slices.Clone(c.agents); len(waiting) > 0; time.Sleep(10 * time.Millisecond) {
+		if last = waiting[0]; time.Since(since) > 2*patience {
+			c.t.Fatalf("%s is not served again", last.device)
 		}
+		waiting = slices.DeleteFunc(waiting, func(a *agent) bool { return a.served.Load() > since.UnixNano() })
 	}
-	return time.Since(since)
+	return time.Since(since), slices.ContainsFunc(c.agents, func(a *agent) bool { return a.device == last.device && a.givenUp.Load() > since.UnixNano() })
 }
 
 // TestCampaign kills processes and spoils links while commands flow, and then compares
@@ -204,9 +215,10 @@ func TestCampaign(t *testing.T) {
 	t.Parallel()
 	var mu sync.Mutex
 	recoveries, counts := map[string]timings{}, map[string]int{}
-	var plants sync.WaitGroup
+	var plants errgroup.Group
+	plants.SetLimit(4)
 	for seed := *campaignSeed; seed < *campaignSeed+uint64(*campaignPlants); seed++ {
-		plants.Go(func() {
+		plants.Go(func() error {
 			t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 				c, random := newCampaign(t), rand.New(rand.NewPCG(seed, 0))
 				ctx, stop := context.WithCancel(t.Context())
@@ -219,7 +231,10 @@ func TestCampaign(t *testing.T) {
 				c.awaitService()
 				for range *campaignKills {
 					service, fault := c.strike(random)
-					took := c.awaitService()
+					took, locked := c.awaitService()
+					if locked {
+						service = "any, with a permit left open"
+					}
 					mu.Lock()
 					recoveries[service], counts[fault] = append(recoveries[service], took), counts[fault]+1
 					mu.Unlock()
@@ -233,9 +248,10 @@ func TestCampaign(t *testing.T) {
 					counts[what] += n
 				}
 			})
+			return nil
 		})
 	}
-	plants.Wait()
+	testkit.Must(t, plants.Wait())
 	t.Log(counts)
 	for service, all := range recoveries {
 		late := len(slices.DeleteFunc(slices.Clone(all), func(d time.Duration) bool { return d <= 5*time.Second }))
