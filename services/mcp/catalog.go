@@ -8,6 +8,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -30,7 +31,7 @@ type catalog struct {
 	toolsets []string
 	// core says of each core tool whether it is listed.
 	core map[string]bool
-	// direct are those of them that [httpServer.serveDirect] may answer.
+	// direct are those of them that [httpServer.serveDirect] may answer, by their names in JSON.
 	direct map[string]directTool
 
 	mu sync.Mutex
@@ -80,7 +81,7 @@ func newCatalog(f *facade, toolsets []string) (*catalog, error) {
 		}
 		if c.core[core.Name] = c.wants(coreToolset); c.core[core.Name] {
 			if f.addTool(t, core.handle); !core.Action {
-				c.direct[core.Name] = directTool{t, core.handle}
+				c.direct[strconv.Quote(core.Name)] = directTool{t, core.handle}
 			}
 		}
 	}

@@ -27,11 +27,8 @@ type directCall struct {
 	JSONRPC string          `json:"jsonrpc"`
 	ID      json.RawMessage `json:"id"`
 	Method  string          `json:"method"`
-	Params  struct {
-		Name      string                     `json:"name"`
-		Arguments json.RawMessage            `json:"arguments"`
-		Meta      map[string]json.RawMessage `json:"_meta"`
-	} `json:"params"`
+	// Params is a map since a struct would take its keys in any letter case, and the library does not.
+	Params map[string]json.RawMessage `json:"params"`
 }
 
 var (
@@ -60,7 +57,7 @@ func (s *httpServer) serveDirect(w http.ResponseWriter, r *http.Request, library
 		return
 	}
 	<-s.f.settled
-	result, err := s.f.call(r.Context(), t.tool, t.handle, call.Params.Arguments)
+	result, err := s.f.call(r.Context(), t.tool, t.handle, call.Params["arguments"])
 	if err != nil {
 		refuse(w, http.StatusInternalServerError, contracts.CodeInternal, "%v", err)
 		return
@@ -80,21 +77,25 @@ func (s *httpServer) serveDirect(w http.ResponseWriter, r *http.Request, library
 }
 
 func (s *httpServer) parseDirect(message []byte, header http.Header) (call directCall, t directTool, ok bool) {
-	// Go's decoder takes a key in any letter case, and the library does not.
-	if !bytes.Contains(message, []byte(`"name"`)) || !bytes.Contains(message, []byte(`"arguments"`)) ||
-		contracts.DecodeStrict(message, &call) != nil || call.JSONRPC != "2.0" || call.Method != "tools/call" || !plainID.Match(call.ID) {
+	if contracts.DecodeStrict(message, &call) != nil || call.JSONRPC != "2.0" || call.Method != "tools/call" || !plainID.Match(call.ID) {
 		return call, t, false
 	}
-	if t, ok = s.f.tools.direct[call.Params.Name]; !ok {
+	var meta map[string]json.RawMessage
+	t, ok = s.f.tools.direct[string(call.Params["name"])]
+	known := 2
+	if raw := call.Params["_meta"]; raw != nil {
+		known, ok = 3, ok && json.Unmarshal(raw, &meta) == nil
+	}
+	if !ok || call.Params["arguments"] == nil || len(call.Params) != known {
 		return call, t, false
 	}
-	meta, version := call.Params.Meta, header.Get("Mcp-Protocol-Version")
+	version := header.Get("Mcp-Protocol-Version")
 	if version != statelessVersion {
 		return call, t, slices.Contains(sessionVersions, version) && meta[gosdk.MetaKeyProtocolVersion] == nil
 	}
 	var client gosdk.Implementation
 	var capabilities gosdk.ClientCapabilities
-	return call, t, header.Get("Mcp-Method") == call.Method && header.Get("Mcp-Name") == call.Params.Name &&
+	return call, t, header.Get("Mcp-Method") == call.Method && header.Get("Mcp-Name") == t.definition.Name &&
 		string(meta[gosdk.MetaKeyProtocolVersion]) == `"`+statelessVersion+`"` &&
 		isObject(meta[gosdk.MetaKeyClientCapabilities]) && json.Unmarshal(meta[gosdk.MetaKeyClientCapabilities], &capabilities) == nil &&
 		isObject(meta[gosdk.MetaKeyClientInfo]) && json.Unmarshal(meta[gosdk.MetaKeyClientInfo], &client) == nil

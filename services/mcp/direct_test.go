@@ -1,11 +1,16 @@
 package mcp
 
 import (
+	"bytes"
 	"crypto/ed25519"
+	"encoding/json"
 	"net/http"
 	"reflect"
+	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/client"
@@ -48,15 +53,37 @@ func TestTheFacadeAnswersACallByItselfJustAsTheLibraryWould(t *testing.T) {
 	}
 }
 
-func TestOnlyCallsThatLookAreAnsweredWithoutTheLibrary(t *testing.T) {
+func FuzzDirect(f *testing.F) {
 	conn, err := bus.New(bus.Config{URL: "mqtt://127.0.0.1:1", Credentials: contracts.Credentials{PrivateKey: make([]byte, ed25519.PrivateKeySize)}})
-	testkit.Must(t, err)
-	f := &facade{client: client.Client{Conn: conn, Plant: &config.Plant{}}, server: gosdk.NewServer(&gosdk.Implementation{}, nil)}
-	f.tools, err = newCatalog(f, nil)
-	testkit.Must(t, err)
-	for name, want := range map[string]bool{"read_device": true, "write_device": false, "trigger_motor_action": false} {
-		if _, _, direct := (&httpServer{f: f}).parseDirect([]byte(rpc(1, "tools/call", `{"name":"`+name+`","arguments":{}}`)), nil); direct != want {
-			t.Errorf("%s is answered directly: %v", name, direct)
+	testkit.Must(f, err)
+	s := &httpServer{f: &facade{client: client.Client{Conn: conn, Plant: &config.Plant{}}, server: gosdk.NewServer(&gosdk.Implementation{}, nil)}}
+	s.f.tools, err = newCatalog(s.f, nil)
+	testkit.Must(f, err)
+	for params, want := range map[string]bool{
+		`{"name":"read_device","arguments":{"device":"x"},"_meta":{"progressToken":1}}`: true,
+		`{"name":"write_device","arguments":{}}`:                                        false,
+		`{"Name":"read_device","arguments":{"name":1}}`:                                 false,
+		`{"name":"write_device","name":"read_device","arguments":{}}`:                   false,
+	} {
+		message := []byte(rpc(1, "tools/call", params))
+		if _, _, direct := s.parseDirect(message, nil); direct != want {
+			f.Errorf("%s is answered directly: %v", params, direct)
 		}
+		f.Add(message)
 	}
+	f.Fuzz(func(t *testing.T, message []byte) {
+		call, tool, direct := s.parseDirect(message, nil)
+		if !direct {
+			return
+		}
+		decoded, err := jsonrpc.DecodeMessage(message)
+		testkit.Must(t, err)
+		request := decoded.(*jsonrpc.Request)
+		var params map[string]json.RawMessage
+		testkit.Must(t, json.Unmarshal(request.Params, &params))
+		id, _ := json.Marshal(request.ID.Raw())
+		if !bytes.Equal(id, call.ID) || request.Method != "tools/call" || string(params["name"]) != strconv.Quote(tool.definition.Name) || !tool.definition.Annotations.ReadOnlyHint {
+			t.Errorf("the library reads %+v", request)
+		}
+	})
 }

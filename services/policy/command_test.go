@@ -190,3 +190,26 @@ func TestAPermitThatWasLostInAnOutageEndsWithTheOutage(t *testing.T) {
 		r.expectWrites("mixer/total=2")
 	})
 }
+
+func TestACommandThatWaitedForALockIsNotPermittedToADriverThatHasGone(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.Broker.Intercept = func(m membus.Message) {
+			if m.Topic != contracts.Topic("s", contracts.ChannelPermit, "plc") {
+				r.Broker.Deliver(m)
+			}
+		}
+		var waiting sync.WaitGroup
+		waiting.Go(func() { _, _ = r.agent.Submit(t.Context(), requestOf("a mixer/total 1")) })
+		time.Sleep(8 * time.Second)
+		waiting.Go(func() {
+			time.Sleep(time.Second)
+			r.stopDriver()
+			r.startDriver(true)
+		})
+		if o, err := r.agent.Submit(t.Context(), requestOf("b mixer/total 2")); summary(o, err) != "rejected service_offline" {
+			t.Errorf("%+v %v", o, err)
+		}
+		waiting.Wait()
+		r.expectWrites()
+	})
+}

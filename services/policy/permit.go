@@ -129,6 +129,7 @@ func (p *policy) recallAfterOutage(m bus.Message) {
 	if !p.conn.Presence(service).Online {
 		return
 	}
+	p.arrived.Store(service, time.Now())
 	for _, awaited := range p.results.Range {
 		// A recall cancels a write that still waits for its turn, which a stop must not suffer.
 		if g := awaited.(*permit); g.Service == service && !g.Safe {

@@ -73,6 +73,8 @@ type policy struct {
 
 	// results has a channel for each ticket whose result is awaited.
 	results sync.Map
+	// arrived has the time at which each service was last heard to come onto the bus.
+	arrived sync.Map
 
 	metrics metrics
 }

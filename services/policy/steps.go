@@ -211,6 +211,10 @@ func (p *policy) lock(a *attempt, screened rules.Verdict, matching rules.Matchin
 	if a.lease, err = p.devices.acquire(ctx, names...); err != nil {
 		return contracts.Errorf(contracts.CodeBusy, "other commands kept %s busy; try again with a new command_id", strings.Join(names, " and "))
 	}
+	// A permit for a process that is gone could only end as unknown, and would keep the locks until then.
+	if at, heard := p.arrived.Load(a.service); !p.conn.Presence(a.service).Online || heard && at.(time.Time).After(a.planned) {
+		return contracts.Errorf(contracts.CodeServiceOffline, "%s left the bus while this command waited its turn; try again with a new command_id", a.service)
+	}
 	return nil
 }
 
