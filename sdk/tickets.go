@@ -12,6 +12,8 @@ const (
 	// A spent ticket is kept this long, to repeat its result to a policy that missed it.
 	ticketMemory = 15 * time.Minute
 	mostTickets  = 8192
+	// mostEnded of them are enough, since commands stop while the policy cannot be reached.
+	mostEnded = 1024
 )
 
 var (
@@ -42,6 +44,11 @@ type ticket struct {
 	result             []byte
 }
 
+// hasEnded is called with tickets.mu held.
+func (t *ticket) hasEnded() bool {
+	return t.result != nil || !t.spent && time.Since(t.issued) > contracts.TicketLife
+}
+
 type tickets struct {
 	mu      sync.Mutex
 	byID    map[string]*ticket
@@ -64,7 +71,7 @@ func (ts *tickets) issue(t *ticket) {
 	ts.serial++
 	t.issued, t.serial = time.Now(), ts.serial
 	ts.byID[t.id], ts.byAge = t, append(ts.byAge, t)
-	for len(ts.byAge) > mostTickets || time.Since(ts.byAge[0].issued) > ticketMemory {
+	for len(ts.byAge) > mostTickets || time.Since(ts.byAge[0].issued) > ticketMemory || len(ts.byAge) > mostEnded && ts.byAge[0].hasEnded() {
 		delete(ts.byID, ts.byAge[0].id)
 		ts.byAge[0], ts.byAge = nil, ts.byAge[1:]
 	}

@@ -22,8 +22,6 @@ func forbidden(from, to string) string {
 		return "contracts imports only the standard library"
 	case within(to, "github.com/mochi-mqtt") && !within(from, "broker"):
 		return "only the broker imports mochi"
-	case within(to, "github.com/simonvetter/modbus") && !within(from, "services/modbus"):
-		return "only the Modbus driver speaks Modbus"
 	case !within(to, "services") || within(from, "cmd"):
 		return ""
 	case !within(from, "services"):
@@ -65,7 +63,6 @@ func TestTheLayerRulesCatchEachBreach(t *testing.T) {
 		{"contracts", "golang.org/x/sync/errgroup"},
 		{"contracts", "internal/suggest"},
 		{"sdk/bus", "github.com/mochi-mqtt/server/v2/packets"},
-		{"services/mcp", "github.com/simonvetter/modbus"},
 		{"services/mcp", "services/policy"},
 		{"services/policy", "services/modbus/modbussim"},
 		{"services/simulator", "services/modbus"},

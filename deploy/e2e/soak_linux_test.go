@@ -41,13 +41,14 @@ func deafSubscriber(at banner) (net.Conn, error) {
 	return conn, errors.Join(connectErr, err, conn.(*net.TCPConn).SetReadBuffer(4096))
 }
 
-// careless opens a session, and every other time its stream. It reads nothing more, and closes nothing.
+// careless opens a session, and the first ones their streams too. It reads nothing more, and closes
+// nothing. Sessions with a stream never make room, so more of those would keep all later ones out.
 func careless(at banner, n int) (*caller, error) {
 	c, err := newCaller(at.MCP, "")
 	if err == nil {
-		_, _, _ = c.post(`{"jsonrpc":"2.0","id":1,"method":"resources/subscribe","params":{"uri":"plantbus://demo/devices/factory_sensor"}}`) // the limit may refuse it
+		_, _, err = c.post(`{"jsonrpc":"2.0","id":1,"method":"resources/subscribe","params":{"uri":"plantbus://demo/devices/factory_sensor"}}`)
 	}
-	if err == nil && n%2 == 0 {
+	if err == nil && n < 150 {
 		err = c.send(http.MethodGet, "")
 	}
 	return c, err
@@ -81,10 +82,10 @@ func TestSoak(t *testing.T) {
 			calls++
 		}
 		if n%2 == 0 {
-			if c, err := careless(at, n/2); c != nil && err == nil {
-				t.Cleanup(c.close)
-				abandoned++
-			}
+			c, err := careless(at, abandoned)
+			testkit.Must(t, err)
+			t.Cleanup(c.close)
+			abandoned++
 		}
 		if n%10 == 0 {
 			if deaf == nil {

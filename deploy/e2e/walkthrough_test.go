@@ -33,14 +33,14 @@ func TestTheWalkthroughIsTrue(t *testing.T) {
 	testkit.Must(t, err)
 	defer agent.close()
 	page := readFile(t, "..", "..", "docs", "walkthrough.md")
-	steps := regexp.MustCompile("(?ms)^plantbus ([^\n]+)|^(\\w+) ({.*?})\n→ (.*?)\n(?:\n|```)").FindAllStringSubmatch(page, -1)
+	steps := regexp.MustCompile("(?ms)^plantbus ([^\n#]+)|^(\\w+) ({.*?})\n→ (.*?)\n(?:\n|```)").FindAllStringSubmatch(page, -1)
 	if want := strings.Count(page, "\n→ ") + strings.Count(page, "\nplantbus "); len(steps) != want || want == 0 {
 		t.Fatalf("%d of the page's %d steps can be read", len(steps), want)
 	}
 	for _, step := range steps {
 		line, tool, arguments, excerpt := step[1], step[2], step[3], step[4]
 		if line != "" {
-			start(t, command(t, t.TempDir(), append(strings.Fields(line), "--state", at.State)...)).succeeds()
+			start(t, command(t, t.TempDir(), strings.Fields(strings.Replace(line, "DIR", at.State, 1))...)).succeeds()
 			continue
 		}
 		check := func() error {

@@ -46,7 +46,7 @@ type Plant struct {
 
 // Start starts the devices.
 func Start(options Options) (*Plant, error) {
-	server, err := modbussim.Listen(modbussim.Options{Address: options.ModbusListen})
+	server, err := modbussim.Listen(modbussim.Options{Address: options.ModbusListen, NoLog: true})
 	if err != nil {
 		return nil, fmt.Errorf("simulated Modbus devices: %w; choose another address with --modbus-listen", err)
 	}

@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-// logLimit is how many entries each log keeps at least, so that a demo can run for days.
+// logLimit is how many entries each log keeps at least.
 const logLimit = 10_000
 
 // Options say how a [Server] listens.
@@ -24,6 +24,8 @@ type Options struct {
 	RTU bool
 	// SingleConnection hangs up on a client while another is connected.
 	SingleConnection bool
+	// NoLog keeps no record of requests and writes.
+	NoLog bool
 }
 
 // Server is a device, or a gateway to several. A unit that it does not have is silent.
@@ -192,6 +194,9 @@ func (s *Server) serve(conn net.Conn) {
 func (s *Server) record(request Request) *Unit {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.options.NoLog {
+		return s.units[request.Unit]
+	}
 	s.requests = appendBounded(s.requests, request)
 	if request.IsWrite() {
 		s.writes = appendBounded(s.writes, request)
