@@ -12,6 +12,7 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/testkit"
+	"github.com/plantbus/plantbus/services/modbus/modbussim"
 	"github.com/plantbus/plantbus/services/simulator"
 )
 
@@ -108,8 +109,8 @@ func TestTheBuiltInDriversConformAndLeaveThePointAsItWas(t *testing.T) {
 			if unpassed := conform(t, dir, flags, binary(t), "run", driver); unpassed != nil {
 				t.Error(strings.Join(unpassed, "\n"))
 			}
-			if writes := devices.Modbus.Writes(); driver == "modbus" && writes[len(writes)-1].Values[0] != 0 {
-				t.Errorf("the last write was %+v", writes[len(writes)-1])
+			if speed := devices.Modbus.Unit(1).Get(modbussim.HoldingRegisters, 4); speed != 0 {
+				t.Errorf("the motor's speed was left at %d", speed)
 			}
 		})
 	}

@@ -108,7 +108,8 @@ func TestASitesCredentialsCanNeitherPublishAsAnotherNorChangeAStream(t *testing.
 	o := newOffice(t, north, south)
 	rogue, honest, admin := o.dial(north.Key), o.dial(south.Key), o.dial(o.BusConfig(config.FleetService).Credentials.PrivateKey)
 	south.Record("a")
-	o.publish(honest, south.Batch(0))
+	genuine := south.Batch(0)
+	o.publish(honest, genuine)
 	stream, err := admin.stream.Stream(t.Context(), link.Stream)
 	testkit.Must(t, err)
 	before := *stream.CachedInfo()
@@ -156,8 +157,9 @@ func TestASitesCredentialsCanNeitherPublishAsAnotherNorChangeAStream(t *testing.
 		if m.Subject == link.DataSubject("north") {
 			own++
 		}
-		// The fleet service purges, and its replies go to inboxes of its own account.
-		if slices.Contains(forbidden, m.Subject) && (m.Subject != "$JS.API.STREAM.PURGE.PLANTBUS" || !bytes.HasPrefix(m.Data, []byte(`{"seq":`))) {
+		// The fleet service may still be getting south's batch from the stream, and it purges.
+		proper := bytes.Equal(m.Data, genuine.Data) || bytes.HasPrefix(m.Data, []byte(`{"seq":`))
+		if slices.Contains(forbidden, m.Subject) && !proper {
 			t.Errorf("north has got %q onto %s", m.Data, m.Subject)
 		}
 	}
