@@ -32,10 +32,9 @@ func newCaller(address, token string) (c *caller, err error) {
 	if c.url, err = url.Parse(address); err != nil {
 		return nil, err
 	}
-	if c.conn, err = net.Dial("tcp", c.url.Host); err != nil {
+	if err := c.dial(); err != nil {
 		return nil, err
 	}
-	c.reader = bufio.NewReader(c.conn)
 	header, _, err := c.post(`{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"caller","version":"1"}}}`)
 	if c.headers += "Mcp-Protocol-Version: 2025-06-18\r\n"; header.Get("Mcp-Session-Id") != "" {
 		c.headers += "Mcp-Session-Id: " + header.Get("Mcp-Session-Id") + "\r\n"
@@ -48,6 +47,19 @@ func newCaller(address, token string) (c *caller, err error) {
 		return nil, err
 	}
 	return c, nil
+}
+
+// dial goes on with the session on a new connection. Some servers close one that has idled for seconds.
+func (c *caller) dial() error {
+	conn, err := net.Dial("tcp", c.url.Host)
+	if err != nil {
+		return err
+	}
+	if c.conn != nil {
+		c.close()
+	}
+	c.conn, c.reader = conn, bufio.NewReader(conn)
+	return nil
 }
 
 func (c *caller) close() { _ = c.conn.Close() }

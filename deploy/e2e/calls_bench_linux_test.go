@@ -95,22 +95,27 @@ func expectAnswer(b *testing.B, c *caller, tool, arguments, want string) {
 // An iteration is 100 of each in turn, so that whatever else the machine does hits all alike.
 func BenchmarkOneClient(b *testing.B) {
 	servers, calls, times := startServers(b), map[string]func(){}, map[string]*timings{}
+	callers := map[string]*caller{}
 	for _, s := range servers {
 		c := s.connect(b)
+		callers[s.Name] = c
 		calls[s.Name] = func() { expectAnswer(b, c, s.Tool, string(s.Arguments), s.Expect) }
 	}
 	writer, n := servers[0].connect(b), 0
+	callers["write"] = writer
 	calls["write"] = func() {
 		n++
 		expectAnswer(b, writer, "write_device", writeJSON(fmt.Sprint("w", n), "mixer", "trim", n%3000, ""), `"status":"applied"`)
 	}
 	for name, call := range calls {
 		times[name] = &timings{}
+		testkit.Must(b, callers[name].dial())
 		call()
 	}
 	for b.Loop() && !b.Failed() {
 		for name, call := range calls {
-			for range 100 {
+			testkit.Must(b, callers[name].dial())
+			for i := 0; i < 100 && !b.Failed(); i++ {
 				times[name].measure(call)
 			}
 		}
@@ -137,6 +142,9 @@ func BenchmarkSixteenClients(b *testing.B) {
 	}
 	for b.Loop() && !b.Failed() {
 		for i, s := range servers {
+			for _, c := range callers[i] {
+				testkit.Must(b, c.dial())
+			}
 			began := time.Now()
 			var calling sync.WaitGroup
 			for _, c := range callers[i] {
