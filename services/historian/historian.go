@@ -4,7 +4,6 @@ package historian
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -88,7 +87,7 @@ func Run(ctx context.Context, env service.Env) (err error) {
 	}
 
 	h.conn.ServeQueries(ctx, h.answer)
-	h.conn.Subscribe(h.receiveCatalog, contracts.ChannelCatalog, "+", "+")
+	inbox.FollowCatalogs(h.conn, env.Plant, func(catalog contracts.Catalog) { h.store.Describe(catalog.Device) })
 	h.conn.SetPresence(contracts.Presence{})
 	h.conn.Start()
 	defer h.conn.Close()
@@ -165,13 +164,6 @@ func (h *historian) complain(text string) {
 	h.recording.Lock()
 	defer h.recording.Unlock()
 	h.complaint, h.complained = text, time.Now()
-}
-
-func (h *historian) receiveCatalog(m bus.Message) {
-	var catalog contracts.Catalog
-	if owner, _ := h.plant.Owner(m.Names[1]); owner == m.Names[0] && json.Unmarshal(m.Payload, &catalog) == nil && catalog.Name == m.Names[1] {
-		h.store.Describe(catalog.Device)
-	}
 }
 
 func (h *historian) answer(ctx context.Context, query contracts.Query) (any, error) {

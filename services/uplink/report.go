@@ -15,9 +15,9 @@ import (
 	"github.com/plantbus/plantbus/internal/client"
 	"github.com/plantbus/plantbus/internal/config"
 	"github.com/plantbus/plantbus/internal/history"
+	"github.com/plantbus/plantbus/internal/inbox"
 	"github.com/plantbus/plantbus/internal/link"
 	"github.com/plantbus/plantbus/internal/paging"
-	"github.com/plantbus/plantbus/sdk/bus"
 )
 
 // reporter tells the centre how the site stands now.
@@ -42,14 +42,11 @@ type reporter struct {
 // newReporter must come before the connection starts.
 func newReporter(c client.Client, key ed25519.PrivateKey, every time.Duration) *reporter {
 	r := &reporter{client: c, key: key, every: every, catalog: link.Catalog{Devices: map[string]contracts.Device{}}, described: map[string]contracts.Catalog{}}
-	c.Conn.Subscribe(func(m bus.Message) {
-		var catalog contracts.Catalog
-		if owner, _ := c.Plant.Owner(m.Names[1]); owner == m.Names[0] && json.Unmarshal(m.Payload, &catalog) == nil && catalog.Name == m.Names[1] {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.described[catalog.Name] = catalog
-		}
-	}, contracts.ChannelCatalog, "+", "+")
+	inbox.FollowCatalogs(c.Conn, c.Plant, func(catalog contracts.Catalog) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.described[catalog.Name] = catalog
+	})
 	return r
 }
 
