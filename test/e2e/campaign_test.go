@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"flag"
 	"fmt"
@@ -50,6 +51,17 @@ modbus:
       timeout: 1s
       registers:
         horn: {address: 0, function_code: 1, data_type: bool, access: read_write}
+    doser:
+      host: 127.0.0.1
+      port: %d
+      poll: 500ms
+      timeout: 1s
+      registers:
+        salt: {address: 0, access: read_write}
+        sugar: {address: 1, access: read_write}
+        yeast: {address: 2, access: read_write}
+        malt: {address: 3, access: read_write}
+        empty: {address: 4}
 ads:
   devices:
     oven: {host: 127.0.0.1, port: %d, ams_net_id: 127.0.0.1.1.1, read_only: false, writable: ["*nBatchSize"], timeout: 1s}
@@ -58,15 +70,24 @@ esp32:
     module: {firmware: siloscan, host: "%v", device_id: bench, probes_per_cable: 1, min_interval: 20ms, timeout: 1s, settle: 300ms}
 opcua:
   devices:
-    line1: {endpoint: "opc.tcp://%v", server_certificate: %s, username: op, password: sesame, read_only: false, timeout: 1s, points: {rate: {path: Line.Speed, access: read_write}}}
+    line1:
+      {endpoint: "opc.tcp://%v", server_certificate: %s, username: op, password: sesame, read_only: false, timeout: 1s, points: {
+        rate: {path: Line.Speed, access: read_write}, gap: {path: Line.gap, access: read_write}, tension: {path: Line.tension, access: read_write}}}
 mqtt:
   brokers: {floor: {url: "mqtt://%v"}}
   devices:
     ` + dimmerYAML + `
+export: [{format: uns, url: "mqtt://%v", prefix: acme}]
+procedures:
+  dose:
+    parameters: {amount: {type: integer, min: 0, max: 60000}}
+    steps: [{write: {doser/malt: {param: amount}}}, {wait: 20ms}, {write: {line1/tension: {param: amount}}}]
+    on_failure: restore
 policy:
   rate_limit: {per_second: 1000, burst: 1000}
   rules:
-    - {name: numbers, match: [mixer/*, oven/*, line1/*, dimmer/*], roles: [operator], max: 60000}
+    - {name: numbers, match: [mixer/*, oven/*, line1/*, dimmer/*, doser/*], roles: [operator], max: 60000}
+    - {name: dose, match: procedures/dose, roles: [operator]}
     - {name: horn, match: siren/horn, roles: [operator], safe_value: false, max_for: 1s}
     - {name: fan, match: module/relay, roles: [operator]}
 `
@@ -74,53 +95,72 @@ policy:
 // campaign is a plant whose every process and link can fail, with an agent for each writable point.
 type campaign struct {
 	*plant
-	plc         *adssim.PLC
-	module      *esp32sim.Module
-	line        *opcuasim.Server
-	floor       *floor
-	broker, mcp string
+	plc    *adssim.PLC
+	module *esp32sim.Module
+	line   *opcuasim.Server
+	doser  *modbussim.Server
+	// floor has the MQTT device, and scada hears the export.
+	floor, scada *floor
+	broker, mcp  string
+	clerkToken   string
 	// links holds each service's cable to the broker, and each driver's to its device.
 	links  map[string]*cable
 	agents []*agent
+	// notes and watches are the texts of those that were asked for, and whether each was confirmed.
+	notes, watches map[string]bool
 }
 
-// agent sends one command after another to its point, and keeps all that it is told.
+// agent sends one command after another to its point, or one run after another to its points, and keeps all that it is told.
 type agent struct {
 	device, point string
 	// value is that of the nth command. For a number it is never the same twice, so a write names its command.
 	value func(n int) int
 	more  string
+	// run has the points to which each of its runs writes that value, by the procedure or else by write_many.
+	run       []string
+	procedure string
+	// isFrame is for neighbouring registers, which are written under the run's own permit.
+	isFrame bool
 
 	// In Unix nanoseconds: when the latest command began that was applied, and when the policy last gave a permit up.
 	served, givenUp atomic.Int64
 	told            map[string][]contracts.Status
+	steps           map[string][]contracts.Step
 	values          map[string]int
 }
 
-var campaignServices = []string{"broker", "policy", "modbus", "ads", "esp32", "opcua", "mqtt", "mcp"}
+var campaignServices = slices.Concat([]string{"broker", "policy", "modbus", "ads", "esp32", "opcua", "mqtt", "mcp", "export"}, alwaysRunning)
 
 func newCampaign(t *testing.T) *campaign {
-	c := &campaign{plant: newPlant(t), broker: reservedAddress(t), mcp: reservedAddress(t), links: map[string]*cable{}}
+	c := &campaign{plant: newPlant(t), broker: reservedAddress(t), mcp: reservedAddress(t), links: map[string]*cable{}, notes: map[string]bool{}, watches: map[string]bool{}}
 	c.gauge.Set(modbussim.Coils, 0, 0)
 	twinCAT, plc := startMachine1(t)
 	c.plc, c.module = plc, listenAsModule(t, esp32sim.Options{Firmware: esp32sim.SiloScan, ID: "bench"}, 21)
-	c.line, c.floor = listenAsLine(t), startFloor(t)
+	c.line, c.floor, c.scada = listenAsLine(t), startFloor(t), startFloor(t)
 	c.floor.runDimmer()
-	c.links["to mqtt"] = newCable(t, c.floor.address)
-	for name, to := range map[string]string{"to opcua": c.line.Addr().String(), "to modbus": c.devices.Addr().String(), "to ads": twinCAT.Addr().String(), "to esp32": c.module.Addr().String()} {
+	for _, name := range []string{"gap", "tension"} {
+		c.line.Add("Line."+name, opcuasim.Variable{Value: uint16(0), Writable: true})
+	}
+	var err error
+	c.doser, err = modbussim.Listen(modbussim.Options{})
+	testkit.Must(t, err)
+	t.Cleanup(func() { _ = c.doser.Close() })
+	c.doser.Unit(1).Set(modbussim.HoldingRegisters, 0, 0, 0, 0, 0, 0)
+	for name, to := range map[string]string{
+		"to opcua": c.line.Addr().String(), "to modbus": c.devices.Addr().String(), "to doser": c.doser.Addr().String(), "to ads": twinCAT.Addr().String(),
+		"to esp32": c.module.Addr().String(), "to mqtt": c.floor.address, "to scada": c.scada.address,
+	} {
 		c.links[name] = newCable(t, to)
 	}
 	port := func(link string) int { return c.links[link].Addr().(*net.TCPAddr).Port }
-	c.configure(fmt.Sprintf(campaignYAML, port("to modbus"), port("to ads"), c.links["to esp32"].Addr(), c.links["to opcua"].Addr(), c.line.Fingerprint(), c.links["to mqtt"].Addr()))
+	c.configure(fmt.Sprintf(campaignYAML, port("to modbus"), port("to doser"), port("to ads"), c.links["to esp32"].Addr(),
+		c.links["to opcua"].Addr(), c.line.Fingerprint(), c.links["to mqtt"].Addr(), c.links["to scada"].Addr()))
 	c.cli("init").succeeds()
 	for _, service := range campaignServices[1:] {
 		c.links[service] = newCable(t, c.broker)
 	}
 	for _, service := range campaignServices {
 		c.run(service)
-	}
-	for _, service := range alwaysRunning {
-		c.cli("run", service, "--bus", "mqtt://"+c.broker, "--log-level", "error")
 	}
 	// Every tenth number is beyond the rule's bound.
 	number := func(n int) int {
@@ -135,6 +175,9 @@ func newCampaign(t *testing.T) *campaign {
 		{device: "dimmer", point: "glow", value: number},
 		{device: "module", point: "relay", value: func(n int) int { return n % 2 }},
 		{device: "siren", point: "horn", value: func(int) int { return 1 }, more: `,"for":"100ms"`},
+		{device: "doser", point: "frame", value: number, run: []string{"doser/salt", "doser/sugar"}, isFrame: true},
+		{device: "doser", point: "many", value: number, run: []string{"line1/gap", "doser/yeast"}},
+		{device: "doser", point: "dose", value: number, run: []string{"doser/malt", "line1/tension"}, procedure: "dose"},
 	}
 	return c
 }
@@ -163,9 +206,25 @@ func (c *campaign) run(service string) {
 	c.services[service] = c.cli(flags...)
 }
 
+// command is the call that asks for a value.
+func (a *agent) command(id string, value int) (tool, arguments string) {
+	if a.procedure != "" {
+		return "run_procedure", forReal(id, fmt.Sprintf(`"name":%q,"arguments":{"amount":%d}`, a.procedure, value))
+	}
+	if a.run == nil {
+		return "write_device", writeJSON(id, a.device, a.point, value, a.more)
+	}
+	var writes []string
+	for _, target := range a.run {
+		device, point, _ := strings.Cut(target, "/")
+		writes = append(writes, fmt.Sprintf(`{"device":%q,"register":%q,"value":%d}`, device, point, value))
+	}
+	return "write_many", forReal(id, `"writes":[`+strings.Join(writes, ",")+"]")
+}
+
 // work sends commands until ctx ends. Like an MCP client, it sends a broken call again.
 func (a *agent) work(ctx context.Context, c *campaign) {
-	a.told, a.values = map[string][]contracts.Status{}, map[string]int{}
+	a.told, a.steps, a.values = map[string][]contracts.Status{}, map[string][]contracts.Step{}, map[string]int{}
 	var connection *caller
 	call := func(id, tool, arguments string) (o contracts.Outcome) {
 		for err := io.EOF; err != nil && ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
@@ -185,19 +244,24 @@ func (a *agent) work(ctx context.Context, c *campaign) {
 		if strings.Contains(o.Message, "its command_id is not used up") {
 			o.Status = "" // the log only counts it, and the same command may yet be carried out
 		}
-		if o.Status == contracts.StatusUnknown && strings.Contains(o.Message, "did not report a result") {
+		if strings.Contains(o.Message, "did not report a result") {
 			a.givenUp.Store(time.Now().UnixNano())
 		}
-		a.told[id] = append(a.told[id], o.Status)
+		if a.told[id] = append(a.told[id], o.Status); o.Status != "" && o.Status != contracts.StatusRunning {
+			a.steps[id] = append(a.steps[id], o.Steps...)
+		}
 		return o
 	}
 	for n := 1; ctx.Err() == nil && n < 50000; n++ {
 		id, began := fmt.Sprintf("%s-%.4s-%d", a.device, a.point, n), time.Now()
 		a.values[id] = a.value(n)
-		arguments := writeJSON(id, a.device, a.point, a.values[id], a.more)
-		o := call(id, "write_device", arguments)
+		tool, arguments := a.command(id, a.values[id])
+		o := call(id, tool, arguments)
 		if o.Status == contracts.StatusUnknown || n%7 == 0 {
-			o = call(id, "write_device", arguments)
+			o = call(id, tool, arguments)
+		}
+		for o.Status == contracts.StatusRunning {
+			o = call(id, "get_command", fmt.Sprintf(`{"command_id":%q,"wait":"1s"}`, id))
 		}
 		if o.Status == contracts.StatusPending {
 			o = call(id, "confirm_tag_write", fmt.Sprintf(`{"machine_id":%q,"request_id":%q,"confirmed":true}`, a.device, id))
@@ -218,7 +282,7 @@ func (c *campaign) awaitService() (took time.Duration, locked bool) {
 	var last *agent
 	for waiting := slices.Clone(c.agents); len(waiting) > 0; time.Sleep(10 * time.Millisecond) {
 		if last = waiting[0]; time.Since(since) > 2*patience {
-			c.t.Fatalf("%s is not served again", last.device)
+			c.t.Fatalf("%s/%s is not served again", last.device, last.point)
 		}
 		waiting = slices.DeleteFunc(waiting, func(a *agent) bool { return a.served.Load() > since.UnixNano() })
 	}
@@ -246,8 +310,8 @@ func TestCampaign(t *testing.T) {
 					working.Go(func() { a.work(ctx, c) })
 				}
 				c.awaitService()
-				for range *campaignKills {
-					service, fault := c.strike(random)
+				for n := range *campaignKills {
+					service, fault := c.strike(random, c.clerk(n))
 					took, locked := c.awaitService()
 					if locked {
 						service = "any, with a permit left open"
@@ -276,8 +340,30 @@ func TestCampaign(t *testing.T) {
 	}
 }
 
-// strike kills a service and starts it again, half of the time amid trouble on a link.
-func (c *campaign) strike(random *rand.Rand) (service, fault string) {
+// clerk returns the adding of a note and a watch. It has a new name now and then, since one may add only so many.
+func (c *campaign) clerk(n int) func() {
+	if n%20 == 0 {
+		c.clerkToken = c.addAgent(fmt.Sprint("clerk", n))
+	}
+	var connection *caller
+	testkit.Eventually(c.t, func() (err error) {
+		connection, err = newCaller("http://"+c.mcp+"/mcp", c.clerkToken)
+		return err
+	})
+	return func() {
+		defer connection.close()
+		confirmed := func(tool, arguments string) bool {
+			answer, err := connection.call(tool, arguments)
+			return err == nil && bytes.Contains(answer, []byte("structuredContent")) && !bytes.Contains(answer, []byte(`"isError":true`))
+		}
+		note, watch := fmt.Sprintf("Note %d.", n), fmt.Sprintf("Watch %d.", n)
+		c.notes[note] = confirmed("add_note", fmt.Sprintf(`{"text":%q}`, note))
+		c.watches[watch] = confirmed("add_watch", fmt.Sprintf(`{"condition":"point(\"doser/empty\") > 0","message":%q}`, watch))
+	}
+}
+
+// strike kills a service and starts it again, half of the time amid trouble on a link. The kill falls in or just after meanwhile.
+func (c *campaign) strike(random *rand.Rand, meanwhile func()) (service, fault string) {
 	pause := func(most time.Duration) { time.Sleep(time.Duration(random.Int64N(int64(most)))) }
 	names := slices.Sorted(maps.Keys(c.links))
 	link := c.links[names[random.IntN(len(names))]]
@@ -292,6 +378,10 @@ func (c *campaign) strike(random *rand.Rand) (service, fault string) {
 	if !c.services[service].running() {
 		c.t.Fatalf("%s has ended by itself", service)
 	}
+	var working sync.WaitGroup
+	defer working.Wait()
+	working.Go(meanwhile)
+	pause(50 * time.Millisecond)
 	c.services[service].kill()
 	pause(300 * time.Millisecond)
 	link.delay.Store(0)
