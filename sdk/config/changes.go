@@ -21,34 +21,34 @@ func (p *Plant) Changes(next *Plant) []string {
 }
 
 // withIncludes is the file as if it held the devices that it includes.
-func (p *Plant) withIncludes() Node {
-	root := p.root
+func (p *Plant) withIncludes() element {
+	root := p.root.element
 	root.children = slices.Clone(root.children)
 	for i, section := range root.children {
-		if section.Get("include").Exists() || section.Get("devices").Exists() {
-			devices := Node{key: "devices", shape: mapping}
+		if section.get("include").exists() || section.get("devices").exists() {
+			devices := element{key: "devices", shape: mapping}
 			for _, d := range p.DevicesOf(section.key) {
-				devices.children = append(devices.children, d.Node)
+				devices.children = append(devices.children, d.Node.element)
 			}
-			root.children[i].children = []Node{devices}
+			root.children[i].children = []element{devices}
 		}
 	}
 	return root
 }
 
-func compare(changes []string, path string, depth int, old, next Node) []string {
+func compare(changes []string, path string, depth int, old, next element) []string {
 	before, after := old.parts(), next.parts()
 	switch {
-	case Same(old, next):
+	case Same(Node{element: old}, Node{element: next}):
 		return changes
-	case depth > 1 && !old.Exists():
+	case depth > 1 && !old.exists():
 		return append(changes, "added "+path)
-	case depth > 1 && !next.Exists():
+	case depth > 1 && !next.exists():
 		return append(changes, "removed "+path)
-	case depth == deepestChange || before == nil && old.Exists() || after == nil && next.Exists():
+	case depth == deepestChange || before == nil && old.exists() || after == nil && next.exists():
 		return append(changes, "changed "+path)
 	}
-	count, earlier := len(changes), map[string]Node{}
+	count, earlier := len(changes), map[string]element{}
 	for _, part := range before {
 		earlier[part.key] = part
 	}
@@ -58,7 +58,7 @@ func compare(changes []string, path string, depth int, old, next Node) []string 
 	}
 	for _, part := range before {
 		if _, removed := earlier[part.key]; removed {
-			changes = compare(changes, joinPath(path, part.key), depth+1, part, Node{})
+			changes = compare(changes, joinPath(path, part.key), depth+1, part, element{})
 		}
 	}
 	if len(changes) == count {
@@ -68,13 +68,13 @@ func compare(changes []string, path string, depth int, old, next Node) []string 
 }
 
 // parts are a mapping's entries, or the items of a list in which each has a name of its own.
-func (n Node) parts() (parts []Node) {
+func (n element) parts() (parts []element) {
 	if n.shape != list {
 		return n.children
 	}
 	named := map[string]bool{"": true}
 	for _, item := range n.children {
-		if item.key = item.Get("name").text; named[item.key] {
+		if item.key = item.get("name").text; named[item.key] {
 			return nil
 		}
 		parts, named[item.key] = append(parts, item), true

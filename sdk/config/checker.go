@@ -9,7 +9,7 @@ type Checker struct {
 }
 
 // Has reports whether the entry gives key a value.
-func (c *Checker) Has(key string) bool { return c.Get(key).Exists() }
+func (c *Checker) Has(key string) bool { return c.get(key).exists() }
 
 // Add notes a problem, unless it is nil.
 func (c *Checker) Add(problem error) {

@@ -1,10 +1,8 @@
 package config
 
 import (
-	"cmp"
 	"encoding"
 	"errors"
-	"fmt"
 	"maps"
 	"math"
 	"reflect"
@@ -99,11 +97,12 @@ func (n Node) decodeMapping(into reflect.Value, depth int) error {
 		return err
 	}
 	// rest is the map that takes the keys which name no field.
-	fields, rest := map[string]reflect.Value{}, into
+	fields, rest := &structFields{}, into
 	if into.Kind() == reflect.Struct {
-		if rest, err = collectFields(into, fields, 0); err != nil {
+		if fields, err = fieldsOf(into.Type()); err != nil {
 			return n.Errorf("%v", err)
 		}
+		rest = fields.prepare(into)
 	}
 	if rest.IsValid() {
 		own := reflect.MakeMap(rest.Type())
@@ -114,49 +113,18 @@ func (n Node) decodeMapping(into reflect.Value, depth int) error {
 	}
 	var problems []error
 	for _, entry := range entries {
-		switch field, ok := fields[entry.key]; {
+		switch index, ok := fields.byKey[entry.key]; {
 		case ok:
-			problems = append(problems, entry.decodeValue(field, depth))
+			problems = append(problems, entry.decodeValue(into.FieldByIndex(index), depth))
 		case rest.IsValid():
 			problems = append(problems, entry.decodeEntry(rest, depth))
 		case entry.muted():
 			return errors.Join(append(problems, entry.Errorf("unknown key"))...)
 		default:
-			problems = append(problems, entry.Errorf("unknown key%s", tool.Hint(entry.key, maps.Keys(fields))))
+			problems = append(problems, entry.Errorf("unknown key%s", tool.Hint(entry.key, maps.Keys(fields.byKey))))
 		}
 	}
 	return errors.Join(problems...)
-}
-
-// collectFields adds a struct's fields under their keys, and returns its inline map if it has one.
-func collectFields(of reflect.Value, fields map[string]reflect.Value, depth int) (rest reflect.Value, err error) {
-	for field, value := range of.Fields() {
-		key, flags, _ := strings.Cut(field.Tag.Get("yaml"), ",")
-		inline := strings.Contains(flags, "inline")
-		if key == "-" || !value.CanSet() && (!inline || !field.Anonymous || value.Kind() != reflect.Struct) {
-			continue
-		}
-		if inline && value.Kind() == reflect.Pointer {
-			value = renew(value)
-		}
-		switch key = cmp.Or(key, strings.ToLower(field.Name)); {
-		case !inline && fields[key].IsValid():
-			return rest, fmt.Errorf("the type %s has two fields for the key %s", of.Type(), key)
-		case !inline:
-			fields[key] = value
-		case value.Kind() == reflect.Map:
-			rest = value
-		case value.Kind() != reflect.Struct || depth > maxDepth:
-			return rest, fmt.Errorf("the field %s of %s cannot be inline", field.Name, of.Type())
-		default:
-			if inner, err := collectFields(value, fields, depth+1); err != nil {
-				return rest, err
-			} else if inner.IsValid() {
-				rest = inner
-			}
-		}
-	}
-	return rest, nil
 }
 
 // decodeValue refuses "max:" with its number forgotten, which must not mean no limit.

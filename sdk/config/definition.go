@@ -24,7 +24,7 @@ var incidental = regexp.MustCompile(`^(description|service|poll|publish|deadband
 type Definitions struct {
 	// shared is the digest of what all points have in common, and values are the variables in that.
 	shared, values string
-	entries        map[string]Node
+	entries        map[string]*element
 	// also are the keys that the device's kind calls incidental.
 	also []string
 }
@@ -46,7 +46,10 @@ func (p *Plant) Resolved(device, point string) string {
 		return ""
 	}
 	d := define()
-	values := d.values + d.valuesIn(d.entries[strings.ToLower(point)])
+	values := d.values
+	if entry, listed := d.entries[strings.ToLower(point)]; listed {
+		values += d.valuesIn(*entry)
+	}
 	if values == "" {
 		return d.Of(point)
 	}
@@ -54,7 +57,7 @@ func (p *Plant) Resolved(device, point string) string {
 }
 
 // valuesIn lists the variables that bear on a definition, with their values.
-func (d Definitions) valuesIn(n Node) string {
+func (d Definitions) valuesIn(n element) string {
 	var values []string
 	for _, match := range variablePattern.FindAllString(n.text, -1) {
 		if name := match[2 : len(match)-1]; !incidental.MatchString(strings.ToLower(name)) {
@@ -76,8 +79,9 @@ func (d Definitions) isIncidental(key string) bool {
 // Unit is the unit that a point's entry gives, and whether it has an entry.
 func (p *Plant) Unit(device, point string) (unit string, listed bool) {
 	if define := p.definitions[device]; define != nil {
-		entry, listed := define().entries[strings.ToLower(point)]
-		return entry.Get("unit").text, listed
+		if entry, listed := define().entries[strings.ToLower(point)]; listed {
+			return entry.get("unit").text, true
+		}
 	}
 	return "", false
 }
@@ -88,7 +92,7 @@ func (p *Plant) PointsByDefinition() map[string]string {
 	for _, device := range p.Devices {
 		d := p.definitions[device.Name]()
 		for _, entry := range d.entries {
-			points[d.digest(entry)] = device.Name + "/" + entry.key
+			points[d.digest(*entry)] = device.Name + "/" + entry.key
 		}
 	}
 	return points
@@ -106,19 +110,19 @@ func (p *Plant) DevicesDefinedAs(definition string) (names []string) {
 
 // defineDevice takes each mapping in a device's entry for a table of its points.
 func defineDevice(device Device, also []string) Definitions {
-	d := Definitions{entries: map[string]Node{}, also: also}
-	shared := Node{shape: mapping}
+	d := Definitions{entries: map[string]*element{}, also: also}
+	shared := element{shape: mapping}
 	if via := device.Via; via.Exists() {
 		via.key = "" // its name is no more than a label
-		shared.children = []Node{via}
+		shared.children = []element{via.element}
 	}
 	for _, child := range device.Node.children {
 		if child.shape != mapping || slices.Contains(also, child.key) {
 			shared.children = append(shared.children, child)
 			continue
 		}
-		for _, point := range child.children {
-			d.entries[strings.ToLower(point.key)] = point
+		for i, point := range child.children {
+			d.entries[strings.ToLower(point.key)] = &child.children[i]
 		}
 	}
 	d.shared, d.values = d.digest(shared), d.valuesIn(shared)
@@ -126,21 +130,21 @@ func defineDevice(device Device, also []string) Definitions {
 }
 
 // defineSettings is for an integrator's service, of whose settings any may bear on any point of the device.
-func defineSettings(settings Node) Definitions {
-	if !settings.Exists() {
+func defineSettings(settings element) Definitions {
+	if !settings.exists() {
 		return Definitions{}
 	}
 	return Definitions{shared: Definitions{}.digest(settings), values: Definitions{}.valuesIn(settings)}
 }
 
 // without leaves out the entries for the other devices: those under such a name, or with it as their name.
-func (n Node) without(devices map[string]bool, own string) Node {
+func (n element) without(devices map[string]bool, own string) element {
 	children := n.children
 	n.children = nil
 	for _, child := range children {
 		name := child.key
 		if n.shape == list {
-			name = child.Get("name").text
+			name = child.get("name").text
 		}
 		if name == own {
 			n.children = append(n.children, child)
@@ -155,12 +159,12 @@ func (n Node) without(devices map[string]bool, own string) Node {
 // is empty where the configuration says nothing of the device.
 func (d Definitions) Of(point string) string {
 	if entry, listed := d.entries[strings.ToLower(point)]; listed {
-		return d.digest(entry)
+		return d.digest(*entry)
 	}
 	return d.shared
 }
 
-func (d Definitions) digest(n Node) string {
+func (d Definitions) digest(n element) string {
 	h := sha256.New()
 	h.Write([]byte(d.shared))
 	n.hashInto(h, d.isIncidental)
@@ -168,11 +172,11 @@ func (d Definitions) digest(n Node) string {
 }
 
 // hashInto leaves out comments, layout, the order of keys, and the keys that are skipped, if that is not nil.
-func (n Node) hashInto(h hash.Hash, skipped func(key string) bool) {
+func (n element) hashInto(h hash.Hash, skipped func(key string) bool) {
 	_, _ = io.WriteString(h, "("+strconv.Itoa(int(n.shape))+strconv.Quote(n.text))
 	children := n.children
 	if n.shape == mapping {
-		children = slices.SortedFunc(slices.Values(children), func(a, b Node) int { return strings.Compare(a.key, b.key) })
+		children = slices.SortedFunc(slices.Values(children), func(a, b element) int { return strings.Compare(a.key, b.key) })
 	}
 	for _, child := range children {
 		if n.shape == mapping && skipped != nil && skipped(child.key) {

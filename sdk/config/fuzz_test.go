@@ -33,7 +33,7 @@ func holds(n Node, reference any) bool {
 		return n.shape == scalar && n.text == want
 	case []any:
 		for i, item := range want {
-			if n.shape != list || len(n.children) != len(want) || !holds(n.children[i], item) {
+			if n.shape != list || len(n.children) != len(want) || !holds(n.child(i), item) {
 				return false
 			}
 		}

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 )
 
-type shape int
+type shape uint8
 
 const (
 	absent shape = iota // also a key with nothing after it
@@ -22,15 +22,39 @@ const (
 // Node is a part of a YAML file that remembers where it stands, so that any
 // service can report a problem by file, line and key. The zero Node is absent.
 type Node struct {
-	file, path, key string
-	line            int
-	shape           shape
-	text            string
-	quoted          bool
-	// children have no path, and are shared by all aliases of one anchor. See [Node.child].
-	children []Node
-	// repeats is set on what an alias stands for. It counts the file's problems in such places.
+	element
+	file, path string
+	// repeats counts the file's problems within what aliases stand for.
 	repeats *repeats
+}
+
+// element is what is kept of a Node. A large plant has half a million, so it holds nothing that its parent can tell.
+type element struct {
+	key, text string
+	// children are shared by all aliases of one anchor.
+	children []element
+	line     int32
+	shape    shape
+	quoted   bool
+	// aliased is set on what an alias stands for.
+	aliased bool
+}
+
+func (n element) exists() bool { return n.shape != absent }
+
+// get is [Node.Get], where no problem is to be reported.
+func (n element) get(key string) element {
+	if i := n.index(key); i >= 0 {
+		return n.children[i]
+	}
+	return element{}
+}
+
+func (n element) index(key string) int {
+	if n.shape != mapping {
+		return -1
+	}
+	return slices.IndexFunc(n.children, func(child element) bool { return child.key == key })
 }
 
 // mostRepeated bounds the problems that aliases can make of a few mistakes.
@@ -42,12 +66,12 @@ type repeats struct {
 }
 
 // muted reports whether further problems at n go unlisted.
-func (n Node) muted() bool { return n.repeats != nil && n.repeats.count.Load() >= mostRepeated }
+func (n Node) muted() bool { return n.aliased && n.repeats.count.Load() >= mostRepeated }
 
 // child gives the i-th child of n its place.
 func (n Node) child(i int) Node {
-	child := n.children[i]
-	if child.repeats = cmp.Or(child.repeats, n.repeats); n.shape == list {
+	child := Node{element: n.children[i], file: n.file, repeats: n.repeats}
+	if child.aliased = child.aliased || n.aliased; n.shape == list {
 		child.path = n.path + "[" + strconv.Itoa(i) + "]"
 	} else {
 		child.path = joinPath(n.path, child.key)
@@ -56,7 +80,10 @@ func (n Node) child(i int) Node {
 }
 
 func (n Node) placedChildren() []Node {
-	children := slices.Clone(n.children)
+	if n.children == nil {
+		return nil
+	}
+	children := make([]Node, len(n.children))
 	for i := range children {
 		children[i] = n.child(i)
 	}
@@ -80,10 +107,10 @@ func (p *Problem) Error() string {
 
 // Errorf returns a [Problem] at n.
 func (n Node) Errorf(format string, args ...any) error {
-	if n.repeats != nil && n.repeats.count.Add(1) > mostRepeated {
+	if n.aliased && n.repeats.count.Add(1) > mostRepeated {
 		return &n.repeats.more
 	}
-	return &Problem{File: n.file, Line: cmp.Or(n.line, 1), Key: n.path, Message: fmt.Sprintf(format, args...)}
+	return &Problem{File: n.file, Line: int(cmp.Or(n.line, 1)), Key: n.path, Message: fmt.Sprintf(format, args...)}
 }
 
 // Position is n's file and line, for pointing at it from another problem.
@@ -93,19 +120,15 @@ func (n Node) Position() string { return fmt.Sprintf("%s:%d", n.file, n.line) }
 func (n Node) Key() string { return n.key }
 
 // Exists reports whether n has a value.
-func (n Node) Exists() bool { return n.shape != absent }
+func (n Node) Exists() bool { return n.exists() }
 
 // Get returns the value of a key. If that is absent, its problems are reported
 // at the line of n.
 func (n Node) Get(key string) Node {
-	if n.shape == mapping {
-		for i := range n.children {
-			if n.children[i].key == key {
-				return n.child(i)
-			}
-		}
+	if i := n.index(key); i >= 0 {
+		return n.child(i)
 	}
-	return Node{file: n.file, line: n.line, key: key, path: joinPath(n.path, key), repeats: n.repeats}
+	return Node{element{key: key, line: n.line, aliased: n.aliased}, n.file, joinPath(n.path, key), n.repeats}
 }
 
 // Entries returns the values of a mapping in file order. An absent node has none.

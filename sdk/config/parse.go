@@ -41,7 +41,9 @@ func ReadFile(path string) (Node, error) {
 
 // Parse parses YAML that problems will be reported in as file.
 func Parse(file string, data []byte) (Node, error) {
-	root := Node{file: file, line: 1}
+	root := Node{element: element{line: 1}, file: file, repeats: &repeats{
+		more: Problem{File: file, Line: 1, Message: fmt.Sprintf("aliases repeat more than %d problems, and the rest are not listed", mostRepeated)},
+	}}
 	if len(data) > maxFileSize {
 		return Node{}, root.Errorf("the file is larger than %d MiB", maxFileSize>>20)
 	}
@@ -64,7 +66,7 @@ func Parse(file string, data []byte) (Node, error) {
 			continue
 		}
 		if document.Content != nil {
-			root.line = next.Line
+			root.line = int32(next.Line)
 			return Node{}, root.Errorf("a second YAML document starts here; remove the ---")
 		}
 		document, total = next, measured
@@ -75,9 +77,7 @@ func Parse(file string, data []byte) (Node, error) {
 	if total.values > maxNodes || total.bytes > maxExpanded {
 		return Node{}, root.Errorf("with its aliases and keys written out, the file has more than %d values or %d MiB", maxNodes, maxExpanded>>20)
 	}
-	b := builder{sizes: known, built: map[anchorAt]Node{}, repeats: &repeats{
-		more: Problem{File: file, Line: 1, Message: fmt.Sprintf("aliases repeat more than %d problems, and the rest are not listed", mostRepeated)},
-	}}
+	b := builder{sizes: known, built: map[anchorAt]Node{}, texts: map[string]string{}}
 	return b.build(root, document.Content[0], place{})
 }
 
@@ -86,17 +86,18 @@ var syntaxPattern = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
 func syntaxProblem(at Node, err error) error {
 	message := err.Error()
 	if match := syntaxPattern.FindStringSubmatch(message); match != nil {
-		at.line, _ = strconv.Atoi(match[1])
-		message = match[2]
+		line, _ := strconv.ParseInt(match[1], 10, 32)
+		at.line, message = int32(line), match[2]
 	}
 	return at.Errorf("not valid YAML at or just after this line: %s (check indentation and tabs, and quote a value with *, ${ or a colon in it)", message)
 }
 
 // builder turns the library's tree into Nodes, with aliases and merge keys resolved.
 type builder struct {
-	sizes   sizes
-	built   map[anchorAt]Node
-	repeats *repeats
+	sizes sizes
+	built map[anchorAt]Node
+	// texts has one copy of each key and value, since most come again and again.
+	texts map[string]string
 	// devices and elsewhere are the weight that aliases have added so far.
 	devices, elsewhere int64
 }
@@ -122,24 +123,31 @@ func (b *builder) build(n Node, source *yaml.Node, at place) (Node, error) {
 	case yaml.MappingNode:
 		return b.buildMapping(n, source, at)
 	case yaml.SequenceNode:
-		n.shape, n.children = list, make([]Node, len(source.Content))
+		n.shape, n.children = list, make([]element, len(source.Content))
 		for i, item := range source.Content {
-			child, err := b.build(Node{file: n.file, line: item.Line, path: fmt.Sprintf("%s[%d]", n.path, i)}, item, at)
+			child, err := b.build(Node{element{line: int32(item.Line)}, n.file, fmt.Sprintf("%s[%d]", n.path, i), n.repeats}, item, at)
 			if err != nil {
 				return n, err
 			}
-			child.path = ""
-			n.children[i] = child
+			n.children[i] = child.element
 		}
 	default:
 		if source.Style&yaml.TaggedStyle != 0 && source.Tag != "!!str" {
 			return n, n.Errorf("the tag %s is not supported; quote a value that starts with !", source.Tag)
 		}
 		if source.Tag != "!!null" {
-			n.shape, n.text, n.quoted = scalar, source.Value, source.Style != 0
+			n.shape, n.text, n.quoted = scalar, b.shared(source.Value), source.Style != 0
 		}
 	}
 	return n, nil
+}
+
+func (b *builder) shared(text string) string {
+	if known, ok := b.texts[text]; ok {
+		return known
+	}
+	b.texts[text] = text
+	return text
 }
 
 // buildAlias builds an anchor once, however often it is used.
@@ -165,17 +173,17 @@ func (b *builder) buildAlias(n Node, anchor *yaml.Node, at place) (_ Node, err e
 		}
 		b.built[anchorAt{anchor, at.depth}] = shared
 	}
-	n.shape, n.text, n.quoted, n.children, n.repeats = shared.shape, shared.text, shared.quoted, shared.children, b.repeats
+	n.shape, n.text, n.quoted, n.children, n.aliased = shared.shape, shared.text, shared.quoted, shared.children, true
 	return n, nil
 }
 
 func (b *builder) buildMapping(n Node, source *yaml.Node, at place) (Node, error) {
-	n.shape, n.children = mapping, make([]Node, 0, len(source.Content)/2)
-	firstLine := map[string]int{}
+	n.shape, n.children = mapping, make([]element, 0, len(source.Content)/2)
+	firstLine := map[string]int32{}
 	var inherited []Node
 	for pair := range slices.Chunk(source.Content, 2) {
 		key := pair[0]
-		child := Node{file: n.file, line: key.Line, key: key.Value, path: joinPath(n.path, key.Value)}
+		child := Node{element{key: b.shared(key.Value), line: int32(key.Line)}, n.file, joinPath(n.path, key.Value), n.repeats}
 		if key.Kind != yaml.ScalarNode {
 			return n, child.Errorf("a key must be a plain name")
 		}
@@ -189,8 +197,8 @@ func (b *builder) buildMapping(n Node, source *yaml.Node, at place) (Node, error
 			return n, err
 		}
 		if key.Tag != "!!merge" {
-			firstLine[key.Value] = key.Line
-			n.children = append(n.children, child)
+			firstLine[key.Value] = child.line
+			n.children = append(n.children, child.element)
 			continue
 		}
 		for _, base := range child.Items() {
@@ -204,11 +212,8 @@ func (b *builder) buildMapping(n Node, source *yaml.Node, at place) (Node, error
 	for _, child := range inherited {
 		if _, overridden := firstLine[child.key]; !overridden {
 			firstLine[child.key] = child.line
-			n.children = append(n.children, child)
+			n.children = append(n.children, child.element)
 		}
-	}
-	for i := range n.children {
-		n.children[i].path = ""
 	}
 	return n, nil
 }

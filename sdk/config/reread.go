@@ -104,12 +104,12 @@ func (p *Plant) Concerns(service string, next *Plant) bool {
 		var nodes []Node
 		for _, d := range p.Devices {
 			if d.Service == service {
-				nodes = append(nodes, Node{shape: scalar, text: d.Name}, d.Node)
+				nodes = append(nodes, Node{element: element{shape: scalar, text: d.Name}}, d.Node)
 			}
 		}
 		// The devices of a driver's other instances are not its concern.
 		settings := p.Settings(service)
-		settings.children = slices.DeleteFunc(slices.Clone(settings.children), func(n Node) bool {
+		settings.children = slices.DeleteFunc(slices.Clone(settings.children), func(n element) bool {
 			return nodes != nil && p.Section(settings.key).Exists() && (n.key == "devices" || n.key == "include")
 		})
 		return sum(append(nodes, settings)...)

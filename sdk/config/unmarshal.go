@@ -50,7 +50,7 @@ func (n Node) unmarshal(decode func() error) (err error) {
 	return decode()
 }
 
-func (n Node) hasVariable() bool {
+func (n element) hasVariable() bool {
 	for _, child := range n.children {
 		if child.hasVariable() {
 			return true
@@ -61,7 +61,7 @@ func (n Node) hasVariable() bool {
 
 // toYAML is n as the library has it, with its lines, and its variables filled in.
 func (n Node) toYAML() (*yaml.Node, error) {
-	out := &yaml.Node{Kind: yaml.ScalarNode, Line: n.line}
+	out := &yaml.Node{Kind: yaml.ScalarNode, Line: int(n.line)}
 	switch n.shape {
 	case absent:
 		out.Tag = "!!null"
@@ -85,7 +85,7 @@ func (n Node) toYAML() (*yaml.Node, error) {
 			return nil, err
 		}
 		if n.shape == mapping {
-			out.Content = append(out.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: child.key, Line: child.line})
+			out.Content = append(out.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: child.key, Line: int(child.line)})
 		}
 		out.Content = append(out.Content, value)
 	}
