@@ -26,10 +26,14 @@ type point struct {
 	born uint64
 
 	// The rest is guarded by device.mu, and changed only by the poller's goroutine.
-	latest   entry
-	lastGood Sample
-	pushed   *pushed
+	latest entry
+	// good is the last sample with a value, where that is not the latest that was read.
+	good   *Sample
+	pushed *pushed
 }
+
+// lastGood has no value if the point never had one.
+func (p *point) lastGood() Sample { return *cmp.Or(p.good, &p.latest.Sample) }
 
 func keyOf(name string) string { return strings.ToLower(name) }
 

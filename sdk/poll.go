@@ -238,9 +238,11 @@ func (d *device) store(b batch, samples []Sample, err error) {
 		if lost == nil {
 			sample = samples[slot]
 		}
-		sample = sample.settled(b.began)
+		if sample = sample.settled(b.began); sample.Fault != nil && p.good == nil && !p.latest.Value.IsZero() {
+			p.good = new(p.latest.Sample)
+		}
 		if p.latest = (entry{sample, b.serial}); sample.Fault == nil {
-			p.lastGood, d.status.LastGoodAt = sample, sample.Time
+			p.good, d.status.LastGoodAt = nil, sample.Time
 			continue
 		}
 		if firstFault == nil {

@@ -88,7 +88,7 @@ func (f *Feed) Push(point string, sample Sample) {
 	d.link.arrivals++
 	p.pushed.take(sample, d.link.arrivals, now)
 	if p.pushed.from = f; p.pushed.Fault == nil {
-		p.lastGood, d.status.LastGoodAt = p.pushed.Sample, later(d.status.LastGoodAt, p.pushed.Time)
+		p.good, d.status.LastGoodAt = new(p.pushed.Sample), later(d.status.LastGoodAt, p.pushed.Time)
 	} else {
 		d.status.LastError, d.status.LastErrorAt = p.Name+": "+p.pushed.Fault.Message, now
 		d.wakePollers() // a waiting read may now need the device

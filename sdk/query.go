@@ -123,8 +123,8 @@ func (s *service) deviceStatus(ctx context.Context, query contracts.StatusQuery)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, p := range d.table.points {
-		if !p.lastGood.Value.IsZero() && len(status.LastGood) < mostLastGood && (query.Points == nil || slices.Contains(query.Points, p.Name)) {
-			status.LastGood = append(status.LastGood, d.reading(p, p.lastGood))
+		if good := p.lastGood(); !good.Value.IsZero() && len(status.LastGood) < mostLastGood && (query.Points == nil || slices.Contains(query.Points, p.Name)) {
+			status.LastGood = append(status.LastGood, d.reading(p, good))
 		}
 	}
 	return status, nil

@@ -116,6 +116,9 @@ func main() {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	if os.Getenv("GOGC") == "" {
+		limitGarbage(ctx)
+	}
 	parsed.BindTo(ctx, (*context.Context)(nil))
 	parser.FatalIfErrorf(parsed.Run(env, plantcmd.Checker(checkQuietly), historian.Describer(describe), plantcmd.JournalHead(policy.JournalHead)))
 }

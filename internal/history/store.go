@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/plantbus/plantbus/internal/history/inbox"
 	"github.com/plantbus/plantbus/sdk/sqlite"
 )
 
@@ -68,6 +69,7 @@ type Store struct {
 	// eras go by device and point too, and eraCount counts them all.
 	eras     map[string]map[string][]era
 	eraCount int
+	onlyEras map[inbox.Spec][]era
 	unsaved  batch
 	// unsavedLinks stay until they are on the disk, so that a question sees them during a flush too.
 	unsavedLinks []linkChange
@@ -114,7 +116,7 @@ type series struct {
 // Open opens or creates the store in dir, which the caller has locked.
 func Open(dir string, settings Settings) (*Store, error) {
 	s := &Store{
-		dir: dir, unsaved: newBatch(), links: map[string]*link{},
+		dir: dir, unsaved: newBatch(), links: map[string]*link{}, onlyEras: map[inbox.Spec][]era{},
 		devices: map[string]map[string]*series{}, groups: map[groupKey]*group{}, eras: map[string]map[string][]era{},
 	}
 	path, err := s.path(), os.MkdirAll(dir, 0o700)

@@ -93,7 +93,7 @@ func (s *Store) SetUnits(device string, units map[string]inbox.Spec) error {
 			s.eras[key][name] = slices.Clone(eras)
 			s.eras[key][name][len(eras)-1].Spec = unit
 		case len(eras) == 0 || p == nil: // what was recorded without a unit has the first that is known
-			s.eras[key][name] = []era{{Spec: unit}}
+			s.eras[key][name] = s.onlyEra(unit)
 		default:
 			s.eras[key][name] = append(eras, era{s.endStretch(p), unit})
 		}
@@ -110,6 +110,18 @@ func (s *Store) SetUnits(device string, units map[string]inbox.Spec) error {
 		s.unsaved.notes[unitsNote+key] = note
 	}
 	return err
+}
+
+// onlyEra is the eras of a point that has never had another unit. Most points have one of a few, and share it.
+func (s *Store) onlyEra(spec inbox.Spec) []era {
+	const mostShared = 1000
+	eras := s.onlyEras[spec]
+	if eras == nil {
+		if eras = []era{{Spec: spec}}; len(s.onlyEras) < mostShared {
+			s.onlyEras[spec] = eras
+		}
+	}
+	return eras
 }
 
 // endStretch ends a point's value just after its last poll, and returns that time.
@@ -137,6 +149,9 @@ func (s *Store) loadEras() error {
 		device := strings.TrimPrefix(key, unitsNote)
 		s.eras[device] = *eras
 		for name, own := range *eras {
+			if len(own) == 1 && own[0].Start == 0 {
+				(*eras)[name] = s.onlyEra(own[0].Spec)
+			}
 			if s.eraCount += len(own); s.devices[device][name] != nil {
 				s.devices[device][name].describe(own)
 			}

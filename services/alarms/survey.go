@@ -157,12 +157,17 @@ func (s *surveyor) askService(ctx context.Context, name string, devices []string
 	case err != nil:
 		return watch.Service{Silent: fmt.Sprintf("the service %s does not report: %.200s", name, err)}, nil
 	}
-	for _, device := range devices {
-		status := contracts.DeviceStatus{Name: device, LastError: "the service " + name + " does not describe it", LastErrorAt: time.Now()}
-		if i := slices.IndexFunc(answered, func(d contracts.DeviceStatus) bool { return d.Name == device }); i >= 0 {
-			status = answered[i]
+	places := make(map[string]int, len(answered))
+	for i := range slices.Backward(answered) {
+		places[answered[i].Name] = i
+	}
+	statuses = make([]contracts.DeviceStatus, len(devices))
+	for i, device := range devices {
+		if place, described := places[device]; described {
+			statuses[i] = answered[place]
+		} else {
+			statuses[i] = contracts.DeviceStatus{Name: device, LastError: "the service " + name + " does not describe it", LastErrorAt: time.Now()}
 		}
-		statuses = append(statuses, status)
 	}
 	return watch.Service{Problem: presence.Problem, Alarms: alarms}, statuses
 }

@@ -1,12 +1,9 @@
 package modbus
 
 import (
-	"encoding/json"
 	"errors"
 	"net"
 	"path/filepath"
-	"reflect"
-	"slices"
 	"strings"
 
 	"github.com/plantbus/plantbus/contracts"
@@ -42,21 +39,8 @@ type roster struct {
 func loadService(plant *config.Plant, service string) (roster, error) {
 	r, err := load(plant, net.DefaultResolver.LookupNetIP, func(device config.Device) bool { return device.Service == service })
 	shareDescriptions(r.sound)
+	sharePoints(r.sound)
 	return r, err
-}
-
-// shareDescriptions gives the devices that have the same register map one description of it.
-// Each keeps its own [point]s, since two names for one register are told apart by those.
-func shareDescriptions(profiles []*profile) {
-	known := map[string][]contracts.Point{}
-	for _, p := range profiles {
-		encoded, _ := json.Marshal(p.spec.Points) // only a key: the comparison decides
-		key := contracts.Digest(encoded)
-		if !reflect.DeepEqual(known[key], p.spec.Points) {
-			known[key] = slices.Clone(p.spec.Points)
-		}
-		p.spec.Points = known[key]
-	}
 }
 
 // load returns the wanted devices. The others count only where they clash with

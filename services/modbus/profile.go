@@ -209,6 +209,7 @@ func (p *profile) loadPoints(registers config.Node, notation codec.Notation, ord
 			first[strings.ToLower(entry.Key())] = i
 		}
 	}
+	p.points, p.spec.Points = slices.Grow(p.points, len(entries)), slices.Grow(p.spec.Points, len(entries))
 	for _, entry := range entries {
 		point, spec, err := p.loadPoint(entry, notation, order, names)
 		if problems = append(problems, err); err == nil {

@@ -3,6 +3,7 @@ package modbus
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -159,5 +160,29 @@ func TestOnlyDevicesWithTheSameRegistersShareADescription(t *testing.T) {
 	a, b, c := &r.wanted[0].spec.Points[0], &r.wanted[1].spec.Points[0], &r.wanted[2].spec.Points[0]
 	if a != c || !a.Writable || b.Writable {
 		t.Errorf("a has %p %+[1]v, b %p %+[2]v and c %p %+[3]v", a, b, c)
+	}
+}
+
+func TestDevicesThatShareTheirPointsEachReadTheirOwnValues(t *testing.T) {
+	server := listen(t, modbussim.Options{})
+	var devices []string
+	for unit, scale := range []string{"1", "1", "0.5"} {
+		server.Unit(byte(unit+1)).Set(holding, 0, uint16(10*unit+10), 7)
+		devices = append(devices, fmt.Sprintf("d%d: {%s, slave_id: %d, registers: {x: {address: 0, scale: %s}, w: {address: 1, access: read_write}}}", unit, keysFor(server), unit+1, scale))
+	}
+	r, err := loadService(parsePlant(t, plantYAML(devices...)), section)
+	testkit.Must(t, err)
+	if a, b := r.wanted[0].points, r.wanted[1].points; a[0] != b[0] || a[1] == b[1] {
+		t.Error("a point that is only read is to be shared, and a writable one is not")
+	}
+	if scale := r.wanted[2].spec.Points[0].Details["scale"]; scale.JSON() != "0.5" || len(r.wanted[0].spec.Points[0].Details) != 2 {
+		t.Errorf("the details are %v and %v", r.wanted[0].spec.Points[0].Details, r.wanted[2].spec.Points[0].Details)
+	}
+	d := newDriver(r)
+	defer d.close()
+	for device, want := range map[string]string{"d0": "10", "d1": "20", "d2": "15"} {
+		if got := poll(t, d, device, "x"); got != want {
+			t.Errorf("%s/x is %s, and not %s", device, got, want)
+		}
 	}
 }

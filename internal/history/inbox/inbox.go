@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 	"time"
+	"unique"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/sdk"
@@ -33,7 +34,8 @@ type Item struct {
 	Outage string    `json:"outage,omitzero"`
 	At     time.Time `json:"at,omitzero"`
 
-	catalog *contracts.Catalog
+	// catalog waits undecoded, which takes a quarter of the room when a large plant starts.
+	catalog *bus.Message
 }
 
 // Unit is what a point's numbers mean. Numbers of two units cannot be compared.
@@ -72,7 +74,7 @@ type Inbox struct {
 	// away and Behind are the causes of the outages that are the recording service's own.
 	away, Behind string
 	// units are those last given out for each device. They belong to whoever calls Take.
-	units map[string]map[string]Spec
+	units map[string]map[string]unique.Handle[Spec]
 
 	mu     sync.Mutex
 	items  []Item
@@ -87,12 +89,12 @@ type Inbox struct {
 
 // New must come before the connection starts. It takes a device only from the service that owns it.
 func New(env *sdk.Env) *Inbox {
-	in := &Inbox{env: env, away: env.Name + "_offline", Behind: env.Name + "_behind", units: map[string]map[string]Spec{}, late: map[string]Item{}}
+	in := &Inbox{env: env, away: env.Name + "_offline", Behind: env.Name + "_behind", units: map[string]map[string]unique.Handle[Spec]{}, late: map[string]Item{}}
 	owned := newOwnerFilter(env, func(m bus.Message) {
 		if m.Channel == contracts.ChannelReadings {
 			in.put(Item{Service: m.Names[0], Device: m.Names[1], Group: m.Names[2], Poll: m.Payload, Retained: m.Retained}, len(m.Payload))
-		} else if catalog, ok := catalogIn(m); ok {
-			in.put(Item{Service: m.Names[0], Device: catalog.Name, catalog: &catalog}, len(m.Payload))
+		} else {
+			in.put(Item{Service: m.Names[0], Device: m.Names[1], catalog: new(m)}, len(m.Payload))
 		}
 	})
 	env.Conn.Subscribe(owned.receive, contracts.ChannelCatalog, "+", "+")
@@ -131,20 +133,33 @@ func (in *Inbox) Take(ctx context.Context) []Item {
 	items := queued[:0]
 	for _, item := range queued {
 		if item.catalog != nil {
-			item.Units, item.catalog = UnitsOf(Complete(ctx, in.env.Client(), *item.catalog)), nil
-			if maps.Equal(item.Units, in.units[item.Device]) {
+			catalog, ok := catalogIn(*item.catalog)
+			if !ok {
 				continue
 			}
-			in.units[item.Device] = item.Units
+			item.Units, item.catalog = UnitsOf(Complete(ctx, in.env.Client(), catalog)), nil
+			units := convert(item.Units, unique.Make)
+			if maps.Equal(units, in.units[item.Device]) {
+				continue
+			}
+			in.units[item.Device] = units
 		}
 		items = append(items, item)
 	}
 	if repeat {
 		for device, units := range in.units {
-			items = append(items, Item{Device: device, Units: units})
+			items = append(items, Item{Device: device, Units: convert(units, unique.Handle[Spec].Value)})
 		}
 	}
 	return items
+}
+
+func convert[From, To any](from map[string]From, by func(From) To) map[string]To {
+	to := make(map[string]To, len(from))
+	for name, value := range from {
+		to[name] = by(value)
+	}
+	return to
 }
 
 func (in *Inbox) drain() (items []Item, repeat bool) {

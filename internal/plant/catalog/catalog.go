@@ -3,6 +3,7 @@
 package catalog
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,17 +19,17 @@ type Catalog struct {
 
 	whole    map[string]bool
 	onDevice map[string][]string
-	points   map[string]contracts.Point
+	points   map[string]*contracts.Point
 }
 
 // New indexes the devices.
 func New(devices []contracts.Device) Catalog {
-	c := Catalog{whole: map[string]bool{}, onDevice: map[string][]string{}, points: map[string]contracts.Point{}}
+	c := Catalog{whole: map[string]bool{}, onDevice: map[string][]string{}, points: map[string]*contracts.Point{}}
 	for _, d := range devices {
 		c.whole[d.Name] = !d.Partial
-		for _, p := range d.Points {
+		for i, p := range d.Points {
 			name := d.Name + "/" + p.Name
-			c.Names, c.points[strings.ToLower(name)] = append(c.Names, name), p
+			c.Names, c.points[strings.ToLower(name)] = append(c.Names, name), &d.Points[i]
 		}
 		c.onDevice[d.Name] = c.Names[len(c.Names)-len(d.Points):]
 	}
@@ -39,7 +40,9 @@ func New(devices []contracts.Device) Catalog {
 func (c Catalog) Whole(device string) bool { return c.whole[device] }
 
 // Point returns the zero point for one that is not listed.
-func (c Catalog) Point(name string) contracts.Point { return c.points[strings.ToLower(name)] }
+func (c Catalog) Point(name string) contracts.Point {
+	return *cmp.Or(c.points[strings.ToLower(name)], &contracts.Point{})
+}
 
 // Check refuses a point that certainly does not exist.
 func (c Catalog) Check(name string) error {

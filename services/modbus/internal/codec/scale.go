@@ -20,6 +20,9 @@ type Scale struct {
 
 // NewScale returns nil for a scale that changes nothing.
 func NewScale(factor, offset contracts.Value) (*Scale, error) {
+	if factor == contracts.Int(1) && offset == contracts.Int(0) {
+		return nil, nil // most points, which need no arithmetic
+	}
 	f, factorOK := factor.AsRat()
 	o, offsetOK := offset.AsRat()
 	switch {
