@@ -81,10 +81,14 @@ func isCommand(entry journal.Entry) bool {
 func (t *timeline) commandEvent(entry journal.Entry) Event {
 	d, e := entry.Details, Event{Kind: KindCommand, Count: entry.Details.Count}
 	e.Target, e.Text = CommandWords(t.names, entry.Target, shorten(d.Summary, 120), d.Value, "")
-	if e.Target == entry.Target && !d.Value.IsZero() {
+	isRewired := d.Equipment != "" && t.names.WiredTo(entry.Target) != d.Equipment
+	if (e.Target == entry.Target || isRewired) && !d.Value.IsZero() {
 		if e.Text = "set to " + plain(d.Value); !d.Before.IsZero() {
 			e.Text = "set from " + plain(d.Before) + " to " + plain(d.Value)
 		}
+	}
+	if isRewired {
+		e.Target, e.Text = d.Equipment, entry.Target+" "+e.Text
 	}
 	who := cmp.Or(d.Requester, entry.Actor)
 	switch {

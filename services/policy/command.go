@@ -61,11 +61,7 @@ func newCommand(signed contracts.Envelope, request contracts.Request) *command {
 }
 
 // noteEquipment comes before the command is live.
-func (c *command) noteEquipment(names *resolve.Names) {
-	if actions := names.Actions(c.target()); actions != nil {
-		c.Equipment = actions[0].Of.Name
-	}
-}
+func (c *command) noteEquipment(names *resolve.Names) { c.Equipment = names.WiredTo(c.target()) }
 
 func (c *command) key() commandKey { return keyOf(c.request.Principal, c.request.ID) }
 

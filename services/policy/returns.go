@@ -49,7 +49,7 @@ func (p *policy) recordReturn(signed contracts.Envelope) error {
 	change := journal.Change{Urgency: journal.ForStop, Records: []journal.Record{{
 		Time: p.now(), Actor: service, Action: "return", Target: target, Outcome: string(status),
 		Details: journal.Details{
-			CommandID: report.CommandID, Requester: report.Principal, Value: report.Value, Late: report.Late, Signed: &signed,
+			CommandID: report.CommandID, Equipment: p.rules.Names.WiredTo(target), Requester: report.Principal, Value: report.Value, Late: report.Late, Signed: &signed,
 			Message: strings.TrimSuffix(message+", but "+doubt, ", but "),
 		},
 	}}}

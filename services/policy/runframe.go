@@ -127,7 +127,7 @@ func (p *policy) takeFrame(c *command, g *permit, result signedResult) (goesOn b
 		r.wrote[point], step.Status, step.Before = o, own.Status, own.Before
 		records = append(records, journal.Record{
 			Time: p.now().Round(0), Actor: c.request.Principal, Action: contracts.ActionWrite, Target: point, Outcome: string(o.Status),
-			Details: journal.Details{Run: c.request.ID, Requester: c.request.Principal, Before: own.Before, Value: o.Value, ReadBack: o.ReadBack},
+			Details: journal.Details{Equipment: p.rules.Names.WiredTo(point), Run: c.request.ID, Requester: c.request.Principal, Before: own.Before, Value: o.Value, ReadBack: o.ReadBack},
 		})
 	}
 	oneByOne := r.failure != nil && r.failure.Code == contracts.CodeNoFrame && !r.left.any

@@ -25,7 +25,7 @@ func OpenCopy(dir string) (*Copy, error) {
 	if err != nil {
 		return nil, err
 	}
-	indexNotes(db)
+	addSearchIndexes(db)
 	reader, err := OpenReader(dir)
 	if err != nil {
 		return nil, errors.Join(err, db.Close())

@@ -52,7 +52,7 @@ func Open(dir, site string, key ed25519.PrivateKey) (*Journal, error) {
 	if err != nil {
 		return nil, err
 	}
-	indexNotes(db)
+	addSearchIndexes(db)
 	j := &Journal{db: db, site: site, key: key}
 	prepare := func(query string) *sql.Stmt {
 		statement, prepareErr := db.Prepare(query)

@@ -177,3 +177,30 @@ func BenchmarkVerify(b *testing.B) {
 		})
 	}
 }
+
+func TestASearchForEquipmentReadsOnlyItsOwnRecords(t *testing.T) {
+	j, err := Open(t.TempDir(), "s", policyKey)
+	testkit.Must(t, err)
+	defer j.Close()
+	testkit.Must(t, j.Commit(Change{Records: []Record{
+		{Target: "old/run", Details: Details{CommandID: "c", Equipment: "Fan"}},
+		{Target: "old/run", Details: Details{Equipment: "fan-2"}},
+		{Target: "old/run", Details: Details{Reason: `","equipment":"fan"`}},
+	}}))
+	names := resolve.New(&config.Plant{})
+	if page, err := j.Page(t.Context(), names, contracts.AuditQuery{Target: "fan"}); err != nil || len(page.Records) != 1 {
+		t.Errorf("found %s, %v", page.Records, err)
+	}
+	where, args := within(names, []string{"fan"})
+	rows, err := j.db.Query("EXPLAIN QUERY PLAN SELECT line FROM records WHERE "+where, args...)
+	testkit.Must(t, err)
+	defer rows.Close()
+	var plan, step string
+	for rows.Next() {
+		testkit.Must(t, rows.Scan(new(int), new(int), new(int), &step))
+		plan += step + "\n"
+	}
+	if rows.Err() != nil || strings.Contains(plan, "SCAN") || !strings.Contains(plan, "records_by_equipment") {
+		t.Errorf("the plan is\n%s", plan)
+	}
+}

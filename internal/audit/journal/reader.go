@@ -11,15 +11,12 @@ import (
 	"io"
 	"iter"
 	"math"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/audit/chain"
 	"github.com/plantbus/plantbus/internal/plant/resolve"
 	"github.com/plantbus/plantbus/sdk/sqlite"
-	"github.com/plantbus/plantbus/sdk/tool"
 )
 
 const (
@@ -129,37 +126,6 @@ func (r *Reader) LastChange(ctx context.Context, principal, id string) (time.Tim
 	err := r.db.QueryRowContext(ctx, "SELECT latest_us FROM records WHERE actor = ? AND instr(line, ?) ORDER BY seq DESC LIMIT 1",
 		principal, `"details":{"command_id":"`+id+`"`).Scan(&latest)
 	return time.UnixMicro(latest), err
-}
-
-// within is the condition that a record concerns any of the targets, under all that names relates them to.
-func within(names *resolve.Names, targets []string) (where string, args []any) {
-	var devices, whole, points []any
-	for _, scope := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(tool.Each(targets, names.Related)...)))) {
-		if device := resolve.Device(scope); !slices.Contains(devices, any(device)) {
-			devices = append(devices, device)
-		}
-		if strings.Contains(scope, "/") {
-			points = append(points, scope)
-		} else {
-			whole = append(whole, scope)
-		}
-	}
-	in := func(column string, values []any) string {
-		args = append(args, values...)
-		return column + " IN (" + strings.TrimSuffix(strings.Repeat("?,", len(values)), ",") + ")"
-	}
-	if where = in("device", devices); len(devices) > 1 {
-		// Only the numbers are then sorted, and not the lines.
-		where = "seq IN (SELECT seq FROM records WHERE " + where + ")"
-	}
-	where += " AND (" + in("device", whole)
-	where += " OR " + in("target", points)
-	for _, target := range targets {
-		if names.IsEquipment(target) { // it comes before any user's text
-			where, args = where+" OR instr(substr(line, 1, 800), ?)", append(args, `","equipment":"`+target+`"`)
-		}
-	}
-	return where + ")", args
 }
 
 // Page returns the newest records that match.

@@ -21,14 +21,6 @@ const OpTimeline = "timeline"
 
 const mostEntries = 2000
 
-// isNote goes by the fields before a record's target, in which no user's text stands.
-const isNote = `instr(substr(line, 1, 250), '","action":"note","target":') > 0`
-
-// indexNotes only serves a search, so a journal without it is of the same format, and a full disk may refuse it.
-func indexNotes(db *sql.DB) {
-	_, _ = db.Exec("CREATE INDEX IF NOT EXISTS notes ON records (seq) WHERE " + isNote)
-}
-
 // TimelineQuery asks for the newest records of a period.
 type TimelineQuery struct {
 	Since time.Time `json:"since"`
@@ -82,7 +74,7 @@ func (r *Reader) Timeline(ctx context.Context, names *resolve.Names, q TimelineQ
 	}
 	where, args := "seq >= ? AND seq < ?", []any{first, cmp.Or(q.Before, end)}
 	if q.Shadow != nil {
-		where, args = where+` AND (instr(substr(line, 1, 700), '","outcome":"shadow","details":') > 0) = ?`, append(args, *q.Shadow)
+		where, args = where+" AND ("+isShadow+") = ?", append(args, *q.Shadow)
 	}
 	if q.OnlyNotes {
 		where += " AND " + isNote

@@ -55,6 +55,20 @@ func (n *Names) IsEquipment(name string) bool {
 	return owner == config.AssetsService && name != owner
 }
 
+// IsUnknown reports whether the plant has nothing of that name, as after a removal.
+func (n *Names) IsUnknown(name string) bool {
+	_, err := n.plant.Owner(name)
+	return err != nil && name != contracts.WholeSite && name != contracts.Policy && !n.IsArea(name)
+}
+
+// WiredTo names the motor or valve that a point moves, if there is one.
+func (n *Names) WiredTo(point string) string {
+	if actions := n.Actions(point); actions != nil {
+		return actions[0].Of.Name
+	}
+	return ""
+}
+
 // Equipment names the motors and valves that the scopes move, and their silos.
 func (n *Names) Equipment(scopes []string) (names []string) {
 	for _, e := range n.equipment {

@@ -3,9 +3,11 @@ package access
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/audit/journal"
+	"github.com/plantbus/plantbus/internal/plant/resolve"
 )
 
 // targets narrows those of a search of the log to the view. Without any, it is all of the view.
@@ -18,9 +20,11 @@ func (s screen) targets(asked []string) []string {
 }
 
 // showsRecord keeps, of what is filed under the site or under write_many, the holds and the principal's own.
+// A command on equipment in view may be filed under an earlier name of its device, unless a hidden one has that now.
 func (s screen) showsRecord(e *journal.Entry) bool {
 	isHold := e.Action == string(contracts.OrderHold) || e.Action == string(contracts.OrderRelease)
-	return s.sees(e.Target) || e.Actor == s.principal || e.Target == contracts.WholeSite && isHold
+	isOnEquipment := s.seen[strings.ToLower(e.Details.Equipment)] && !s.hides(resolve.Device(e.Target))
+	return s.sees(e.Target) || isOnEquipment || e.Actor == s.principal || e.Target == contracts.WholeSite && isHold
 }
 
 func (q question) timeline() (json.RawMessage, error) {

@@ -17,6 +17,9 @@ const Withheld = "(withheld: it names something outside your areas)"
 // namePattern finds what could be a name, with its point if it has one.
 var namePattern = regexp.MustCompile(`[\w-]+(/[^\s"\\,;:()]*[^\s"\\,;:().])?`)
 
+// pointPattern finds the device of what is certainly a point: an input of a condition, or a field that holds one.
+var pointPattern = regexp.MustCompile(`(?:\(\\?["']|"point":")([\w-]+)/`)
+
 // ownWords are the fields whose text is a point's own name, unit or value, or one of our fixed words.
 var ownWords = []string{"register", "unit", "value", "before", "read_back", "from", "to", "last", "status", "state", "kind", "action", "outcome", "error", "payload", "sig"}
 
@@ -29,8 +32,15 @@ func (v *view) hides(name string) bool {
 	return (isKnown || device == contracts.Procedures) && !v.sees(name) && name != contracts.Procedures+"/"+contracts.ActionWriteMany
 }
 
+// isGone is true of a device that the plant no longer has. It may have been out of view.
+func (v *view) isGone(device string) bool {
+	_, isKnown := v.hidden[strings.ToLower(device)]
+	return !isKnown
+}
+
 func (v *view) mentions(text string) bool {
-	return slices.ContainsFunc(namePattern.FindAllString(text, -1), v.hides)
+	return slices.ContainsFunc(namePattern.FindAllString(text, -1), v.hides) ||
+		slices.ContainsFunc(pointPattern.FindAllStringSubmatch(text, -1), func(match []string) bool { return v.isGone(match[1]) })
 }
 
 // scrub is the last step of every answer that is not about one device alone. Whatever a rule, an
@@ -58,10 +68,11 @@ func (v *view) scrubbed(node any) any {
 		node = slices.DeleteFunc(node, func(entry any) bool {
 			object, _ := entry.(map[string]any)
 			name, isName := entry.(string)
-			if !isName {
-				name, _ = object["point"].(string) // such as a piece of evidence
+			if isName {
+				return namePattern.FindString(name) == name && v.hides(name)
 			}
-			return namePattern.FindString(name) == name && v.hides(name) || !isName && v.mentions(name)
+			point, _ := object["point"].(string) // such as a piece of evidence
+			return v.mentions(point) || strings.Contains(point, "/") && v.isGone(resolve.Device(point))
 		})
 		for i, entry := range node {
 			node[i] = v.scrubbed(entry)

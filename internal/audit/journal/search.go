@@ -1,0 +1,56 @@
+package journal
+
+import (
+	"database/sql"
+	"slices"
+	"strings"
+
+	"github.com/plantbus/plantbus/internal/plant/resolve"
+	"github.com/plantbus/plantbus/sdk/tool"
+)
+
+// These look at the start of a line as text. A quote in a user's text is escaped, so no such text can pass for a field.
+const (
+	isNote   = `instr(substr(line, 1, 250), '","action":"note","target":') > 0`
+	isShadow = `instr(substr(line, 1, 700), '","outcome":"shadow","details":') > 0`
+
+	equipmentAt   = `instr(substr(line, 1, 800), '"equipment":"')`
+	hasEquipment  = equipmentAt + " > 0"
+	fromEquipment = "substr(line, " + equipmentAt + " + 13, 200)"
+	equipmentName = "substr(" + fromEquipment + ", 1, instr(" + fromEquipment + `, '"') - 1) COLLATE NOCASE`
+)
+
+// addSearchIndexes only makes searches faster, so a journal without them is of the same format, and a full disk may refuse them.
+func addSearchIndexes(db *sql.DB) {
+	_, _ = db.Exec("CREATE INDEX IF NOT EXISTS notes ON records (seq) WHERE " + isNote)
+	_, _ = db.Exec("CREATE INDEX IF NOT EXISTS records_by_equipment ON records (" + equipmentName + ") WHERE " + hasEquipment)
+}
+
+// within is the condition that a record concerns any of the targets, under all that names relates them to.
+// A command on equipment is also found by the equipment's name, since its device or point may have had another.
+func within(names *resolve.Names, targets []string) (where string, args []any) {
+	var devices, whole, points, equipment []any
+	for _, scope := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(tool.Each(targets, names.Related)...)))) {
+		if device := resolve.Device(scope); !slices.Contains(devices, any(device)) {
+			devices = append(devices, device)
+		}
+		if strings.Contains(scope, "/") {
+			points = append(points, scope)
+		} else if whole = append(whole, scope); names.IsEquipment(scope) || names.IsUnknown(scope) {
+			equipment = append(equipment, scope)
+		}
+	}
+	in := func(column string, values []any) string {
+		args = append(args, values...)
+		return column + " IN (" + strings.TrimSuffix(strings.Repeat("?,", len(values)), ",") + ")"
+	}
+	// One device's index has its records in order. Of several, only the numbers are sorted, and not the lines.
+	if where = in("device", devices); equipment != nil {
+		where += " UNION ALL SELECT seq FROM records WHERE " + hasEquipment + " AND " + in(equipmentName, equipment)
+	}
+	if len(devices) > 1 || equipment != nil {
+		where = "seq IN (SELECT seq FROM records WHERE " + where + ")"
+	}
+	where += " AND (" + in("device", whole) + " OR " + in("target", points) + " OR " + hasEquipment + " AND " + in(equipmentName, equipment) + ")"
+	return where, args
+}
