@@ -160,6 +160,9 @@ type Call struct {
 	Name   string          `json:"name"`
 	Device string          `json:"device,omitzero"`
 	Args   json.RawMessage `json:"args,omitzero"`
+	// Among, in a query for [OpLocate], asks for the answer of a service that had only these devices.
+	// It is set only for a caller who may not see all of them.
+	Among []string `json:"among,omitzero"`
 }
 
 // OpUploadOrders gives the scheduler rows that a later command names by their [Digest].

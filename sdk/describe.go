@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
@@ -149,18 +150,29 @@ func (g *generation) locate(op *operation, call contracts.Call) (string, error) 
 		return "", err
 	}
 	name, given := args[op.spec.DeviceArg].AsText()
-	locator, locates := g.driver.(Locator)
-	switch {
-	case given:
-	case locates:
-		if name, err = locator.Locate(call.Args); err != nil {
+	if !given {
+		if name, err = g.guessDevice(op, call); err != nil {
 			return "", contracts.AsError(err, contracts.CodeInvalidArguments)
 		}
-	case len(g.devices) == 1:
-		name = g.devices[0].Name
-	default:
-		return "", contracts.Errorf(contracts.CodeInvalidArguments, "%s is required%s", op.spec.DeviceArg, tool.Hint("", maps.Keys(g.byName)))
 	}
 	_, err = g.device(name)
 	return name, err
+}
+
+// guessDevice is for a call that leaves its device out.
+func (g *generation) guessDevice(op *operation, call contracts.Call) (string, error) {
+	names := call.Among
+	if names == nil {
+		names = slices.Collect(maps.Keys(g.byName))
+	} else if locator, ok := g.driver.(PartLocator); ok {
+		return locator.LocateAmong(call.Args, names)
+	}
+	if locator, ok := g.driver.(Locator); ok {
+		if name, err := locator.Locate(call.Args); call.Among == nil || err == nil && slices.Contains(names, name) {
+			return name, err
+		}
+	} else if len(names) == 1 {
+		return names[0], nil
+	}
+	return "", fmt.Errorf("%s is required%s", op.spec.DeviceArg, tool.Hint("", slices.Values(names)))
 }

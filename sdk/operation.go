@@ -22,6 +22,13 @@ type Locator interface {
 	Locate(args json.RawMessage) (device string, err error)
 }
 
+// PartLocator is a [Locator] that also serves callers who may see only some of its devices.
+// Without it, they must name the device wherever Locate finds none of theirs.
+type PartLocator interface {
+	// LocateAmong is Locate, as if the service had only these devices.
+	LocateAmong(args json.RawMessage, devices []string) (device string, err error)
+}
+
 // Operation is made by [Query] or [Action].
 type Operation struct {
 	spec  contracts.Operation

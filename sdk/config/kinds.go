@@ -16,12 +16,22 @@ type Kind struct {
 	Toolset string
 	// TwoStep says that every write on its devices waits for a confirmation.
 	TwoStep bool
+	// ToolsKey is the key under which each device lists its own tools, where the driver has no others.
+	ToolsKey string
 	// Incidental are further keys of a device or a point that change neither what it is nor what its value means.
 	Incidental []string
 	// Read adds the section's services and devices. Without it there is one service, and no device.
 	Read func(p *Plant, section Node) error
 	// Check, if set, runs once every device has its owner.
 	Check func(p *Plant) error
+}
+
+// MayHaveTool is false if a device lists its tools, and not that one.
+func (p *Plant) MayHaveTool(d Device, name string) bool {
+	return !slices.ContainsFunc(p.Services, func(s Service) bool {
+		key := p.Kind(s.Driver).ToolsKey
+		return s.Name == d.Service && key != "" && !d.Node.Get(key).Get(name).Exists()
+	})
 }
 
 // Driver is the kind of a section that has `devices`, and may have `include`.

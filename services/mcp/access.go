@@ -36,7 +36,7 @@ func (f *facade) viewer(ctx context.Context) (viewer, error) {
 
 // isOffered reports whether the tool exists, as far as the caller is to know.
 func (v viewer) isOffered(t listedTool) bool {
-	return v.hasToolset(cmp.Or(t.op.Toolset, coreToolset)) && (t.services == nil || access.Offers(v.Client, t.op, t.services))
+	return v.hasToolset(cmp.Or(t.op.Toolset, coreToolset)) && (t.services == nil || len(access.Offering(v.Client, t.op, t.services)) > 0)
 }
 
 func (v viewer) hasToolset(toolset string) bool {

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/security/access"
 	"github.com/plantbus/plantbus/sdk/client"
 	"github.com/plantbus/plantbus/sdk/config"
 	"github.com/plantbus/plantbus/sdk/tool"
@@ -45,6 +46,10 @@ func callOffer(ctx context.Context, c client.Client, o *offer, args arguments) (
 		service, err = ownerAmong(c, o, named)
 	default:
 		call.Device, service, err = locate(ctx, c, o, call)
+		if err == nil && c.Screen != nil { // the service would otherwise choose again, among all its devices
+			args[o.DeviceArg], _ = encode(call.Device) // a string always encodes
+			call.Args, err = encode(args)
+		}
 	}
 	if err != nil {
 		return nil, err
@@ -79,17 +84,18 @@ func ownerAmong(c client.Client, o *offer, device string) (string, error) {
 // answer only when every other service has said that the device is not one of
 // its own: one that is silent, or has several that fit, may be the one meant.
 func locate(ctx context.Context, c client.Client, o *offer, call contracts.Call) (device, service string, err error) {
-	answers := make([]contracts.DeviceQuery, len(o.services))
-	failures := make([]error, len(o.services))
+	services := access.Offering(c, o.Operation, o.services)
+	answers := make([]contracts.DeviceQuery, len(services))
+	failures := make([]error, len(services))
 	var asked sync.WaitGroup
-	for i, s := range o.services {
+	for i, s := range services {
 		asked.Go(func() {
 			answers[i], failures[i] = client.Ask[contracts.DeviceQuery](ctx, c, s, contracts.OpLocate, call)
 		})
 	}
 	asked.Wait()
 	var found []string
-	for i, s := range o.services {
+	for i, s := range services {
 		if failures[i] != nil {
 			if err = failures[i]; contracts.AsError(err, "").Code != contracts.CodeUnknownDevice {
 				return "", "", err

@@ -85,17 +85,24 @@ func (w where) matches(d *device) bool {
 }
 
 // Locate implements [sdk.Locator].
-func (d *driver) Locate(args json.RawMessage) (string, error) {
+func (d *driver) Locate(args json.RawMessage) (string, error) { return locate(args, d.devices) }
+
+// LocateAmong implements [sdk.PartLocator].
+func (d *driver) LocateAmong(args json.RawMessage, names []string) (string, error) {
+	return locate(args, slices.DeleteFunc(slices.Clone(d.devices), func(dev *device) bool { return !slices.Contains(names, dev.spec.Name) }))
+}
+
+func locate(args json.RawMessage, devices []*device) (string, error) {
 	var w where
 	if len(args) > 0 {
 		if err := json.Unmarshal(args, &w); err != nil {
 			return "", err
 		}
 	}
-	found := slices.DeleteFunc(slices.Clone(d.devices), func(dev *device) bool { return !w.matches(dev) })
+	found := slices.DeleteFunc(slices.Clone(devices), func(dev *device) bool { return !w.matches(dev) })
 	switch len(found) {
 	case 0:
-		return "", contracts.Errorf(contracts.CodeUnknownDevice, "no configured device is at that host, port and slave_id, and no other can be reached; there is %s", list(d.devices))
+		return "", contracts.Errorf(contracts.CodeUnknownDevice, "no configured device is at that host, port and slave_id, and no other can be reached; there is %s", list(devices))
 	case 1:
 		return found[0].spec.Name, nil
 	}

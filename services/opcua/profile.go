@@ -23,7 +23,11 @@ const (
 )
 
 // Kind is how the section is read.
-var Kind = config.Driver(section, "server_certificate", "security", "stale_after")
+var Kind = func() config.Kind {
+	kind := config.Driver(section, "server_certificate", "security", "stale_after")
+	kind.ToolsKey = "methods"
+	return kind
+}()
 
 // login is all that a connection rests on.
 type login struct {

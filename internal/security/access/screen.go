@@ -12,6 +12,7 @@ import (
 	"github.com/plantbus/plantbus/internal/history"
 	"github.com/plantbus/plantbus/internal/plant/procedure"
 	"github.com/plantbus/plantbus/sdk/client"
+	"github.com/plantbus/plantbus/sdk/config"
 	"github.com/plantbus/plantbus/sdk/tool"
 )
 
@@ -77,11 +78,7 @@ func (q question) answer() (json.RawMessage, error) {
 	case contracts.OpCall:
 		return q.call()
 	case contracts.OpLocate:
-		found, err := decoded[contracts.DeviceQuery](q.ask())
-		if err != nil || !q.sees(found.Device) {
-			return nil, contracts.Errorf(contracts.CodeUnknownDevice, "name the device; list_devices has them")
-		}
-		return json.Marshal(found)
+		return q.locate()
 	case contracts.OpAction:
 		action, _ := decoded[contracts.ActionQuery](q.args, nil)
 		if !q.sees(action.Equipment) {
@@ -132,6 +129,22 @@ func (q question) aboutOneDevice() (json.RawMessage, error) {
 	return q.ask()
 }
 
+// locate has the service choose as if it had no device out of view.
+func (q question) locate() (json.RawMessage, error) {
+	call, err := decoded[contracts.Call](q.args, nil)
+	if err != nil {
+		return nil, err
+	}
+	if own := devicesOf(q.part, q.service); len(own) < len(devicesOf(q.whole, q.service)) {
+		call.Among = tool.List(tool.Each(own, func(d config.Device) string { return d.Name }))
+	}
+	found, err := decoded[contracts.DeviceQuery](q.next(q.service, q.op, call))
+	if err == nil && !q.sees(found.Device) { // the service does not heed Among
+		return nil, contracts.Errorf(contracts.CodeUnknownDevice, "name the device; list_devices has them")
+	}
+	return encoded(found, err)
+}
+
 func (q question) find() (json.RawMessage, error) {
 	query, err := decoded[contracts.FindQuery](q.args, nil)
 	if query.Devices == nil {
@@ -155,7 +168,7 @@ func (q question) inPart() (json.RawMessage, error) {
 func (s screen) siftAlerts(list *contracts.AlertList) {
 	list.Alerts = slices.DeleteFunc(list.Alerts, func(a contracts.Alert) bool { return !s.showsAlert(a) })
 	list.Unobserved = slices.DeleteFunc(list.Unobserved, func(u contracts.Unobserved) bool { return !s.concerns(u.Target) })
-	list.Watches = slices.DeleteFunc(list.Watches, func(w contracts.Watch) bool { return s.mentions(w.Condition) })
+	list.Watches = slices.DeleteFunc(list.Watches, func(w contracts.Watch) bool { return w.By != s.principal && s.mentions(w.Condition) })
 }
 
 func (s screen) showsAlert(a contracts.Alert) bool {

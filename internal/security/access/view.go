@@ -23,16 +23,23 @@ func Client(c client.Client, name string, who contracts.Principal) client.Client
 	return c
 }
 
-// Offers reports whether a tool that a service announces is open to c's principal. One that names no device could tell of
-// any, so it is closed, unless its answers are sifted here or all of its service is in view.
-func Offers(c client.Client, op contracts.Operation, services []string) bool {
+// Offering narrows the services that announce a tool to those where it is open to c's principal. A tool that names no device
+// could tell of any, so it is closed, unless its answers are sifted here or all of its service is in view.
+func Offering(c client.Client, op contracts.Operation, services []string) []string {
 	s, limited := c.Screen.(screen)
-	return !limited || slices.ContainsFunc(services, func(service string) bool {
+	if !limited {
+		return services
+	}
+	return slices.DeleteFunc(slices.Clone(services), func(service string) bool {
 		if op.DeviceArg != "" {
-			return slices.ContainsFunc(s.part.Devices, func(d config.Device) bool { return d.Service == service })
+			return !slices.ContainsFunc(devicesOf(s.part, service), func(d config.Device) bool { return s.part.MayHaveTool(d, op.Name) })
 		}
-		return sifted[service+"/"+op.Name] != nil || service == contracts.Procedures || s.hasAllOf(service)
+		return sifted[service+"/"+op.Name] == nil && service != contracts.Procedures && !s.hasAllOf(service)
 	})
+}
+
+func devicesOf(plant *config.Plant, service string) []config.Device {
+	return slices.DeleteFunc(slices.Clone(plant.Devices), func(d config.Device) bool { return d.Service != service })
 }
 
 // view is what some areas show of one configuration.
