@@ -33,8 +33,10 @@ type Device struct {
 	// Confirm makes every write wait for its requester's confirmation.
 	Confirm bool `json:"confirm,omitzero"`
 	// Partial says that the device has, or may come to have, points that are not listed.
-	Partial bool    `json:"partial,omitzero"`
-	Points  []Point `json:"points"`
+	Partial bool `json:"partial,omitzero"`
+	// PushOnly tells `plantbus check` that the points which are not listed will be [Point.PushOnly].
+	PushOnly bool    `json:"-"`
+	Points   []Point `json:"points"`
 	// Actions are the announced actions that can have the device as their target.
 	Actions []string `json:"actions,omitzero"`
 }

@@ -73,7 +73,11 @@ var errNoSample = contracts.Errorf(contracts.CodeStale, "no sample has arrived y
 
 // Push hands over a sample of one of the subscribed points, and ignores any other.
 // Its Time is when the device measured it, and may be left out only if that was just now.
-func (f *Feed) Push(point string, sample Sample) {
+func (f *Feed) Push(point string, sample Sample) { f.PushEarlier(point, sample, time.Now()) }
+
+// PushEarlier is [Feed.Push] for a sample that has been kept, and so is no sign of life now. heard is
+// when the device itself sent it, and zero if that is not known, as with a message that a broker has retained.
+func (f *Feed) PushEarlier(point string, sample Sample, heard time.Time) {
 	p, d := f.byName[point], f.device
 	if p == nil {
 		return
@@ -94,8 +98,8 @@ func (f *Feed) Push(point string, sample Sample) {
 		d.wakePollers() // a waiting read may now need the device
 	}
 	d.mu.Unlock()
-	if sample.Fault == nil || sample.Fault.Code != contracts.CodeStale { // what is known to be old is no sign of life
-		d.heard(now.Add(d.pushLife(p)))
+	if isStale := sample.Fault != nil && sample.Fault.Code == contracts.CodeStale; !isStale && !heard.IsZero() {
+		d.heard(heard.Add(d.pushLife(p)))
 	}
 	d.publishPushed(p, !d.spec().OnChange)
 }
@@ -320,7 +324,7 @@ func (d *device) linkStatus(status *contracts.DeviceStatus) (decides bool) {
 		switch status.Online = now.Before(d.link.upUntil); {
 		case status.Online || d.link.lost:
 		case d.link.upUntil.IsZero():
-			status.LastError = errNoSample.Message
+			status.LastError = "the device has not been heard from yet"
 		default:
 			status.LastError, status.LastErrorAt = "the device has fallen silent", d.link.upUntil
 		}

@@ -1,4 +1,5 @@
-// Package mqttclient connects to a broker that a plant has of its own, over MQTT 3.1.1. That is never the bus.
+// Package mqttclient connects to a broker that a plant has of its own, over MQTT 3.1.1 or, where
+// messages must expire, MQTT 5. That is never the bus.
 //
 // A connection is not restored, and nothing is queued or sent again: a command must not turn up late.
 package mqttclient

@@ -12,13 +12,18 @@ import (
 	"slices"
 	"time"
 
+	paho5 "github.com/eclipse/paho.golang/paho"
 	paho "github.com/eclipse/paho.mqtt.golang"
+
+	"github.com/plantbus/plantbus/sdk/wait"
 )
 
 const (
 	// patience is how long a broker may take over anything, before its connection is given up.
 	patience  = 5 * time.Second
 	keepAlive = 10 * time.Second
+
+	firstRetry, slowestRetry = 250 * time.Millisecond, 5 * time.Second
 	// largestPacket has room for the birth of a large edge node.
 	largestPacket = 16 << 20
 	refused       = 0x80
@@ -30,20 +35,24 @@ type Message struct {
 	Payload []byte
 	// Retained, on one that is received, says that the broker had kept it.
 	Retained bool
+	// Expiry, if it is set, is how long the broker may keep it. It takes [DialExpiring].
+	Expiry time.Duration
 }
 
 // Conn is one session with a broker.
 type Conn struct {
-	client paho.Client
-	life   context.Context
-	end    context.CancelCauseFunc
+	// It has one of the two clients.
+	client  paho.Client
+	client5 *paho5.Client
+	life    context.Context
+	end     context.CancelCauseFunc
 }
 
-// Dial connects. receive gets one message at a time, and must not wait for the broker. will may be nil.
-func Dial(ctx context.Context, b Broker, will *Message, receive func(Message)) (*Conn, error) {
+// newConn opens the socket, and closes it when the connection ends.
+func newConn(ctx context.Context, b Broker) (*Conn, net.Conn, error) {
 	socket, stream, err := b.open(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("the broker %s: %w", b.URL, err)
+		return nil, nil, fmt.Errorf("the broker %s: %w", b.URL, err)
 	}
 	c := &Conn{}
 	c.life, c.end = context.WithCancelCause(context.Background())
@@ -54,12 +63,29 @@ func Dial(ctx context.Context, b Broker, will *Message, receive func(Message)) (
 		}
 		_ = socket.Close()
 	})
+	return c, stream, nil
+}
+
+func (b Broker) clientID() string { return cmp.Or(b.ClientID, "plantbus"+rand.Text()[:12]) }
+
+func (c *Conn) lose(b Broker, err error) {
+	c.end(fmt.Errorf("the connection to %s is lost: %w", b.URL, err))
+}
+
+// Dial connects. receive gets one message at a time, and must not wait for the broker. will may be nil.
+func Dial(ctx context.Context, b Broker, will *Message, receive func(Message)) (*Conn, error) {
+	c, stream, err := newConn(ctx, b)
+	if err != nil {
+		return nil, err
+	}
 	options := paho.NewClientOptions().AddBroker("mqtt://" + b.Address()).SetProtocolVersion(4).
 		SetCustomOpenConnectionFn(func(*url.URL, paho.ClientOptions) (net.Conn, error) { return stream, nil }).
-		SetClientID(cmp.Or(b.ClientID, "plantbus"+rand.Text()[:12])).SetUsername(b.Username).SetPassword(b.Password).
+		SetClientID(b.clientID()).SetUsername(b.Username).SetPassword(b.Password).
 		SetAutoReconnect(false).SetKeepAlive(keepAlive).SetPingTimeout(patience).SetWriteTimeout(patience).SetMaxIncomingPacketSize(largestPacket).
-		SetDefaultPublishHandler(func(_ paho.Client, m paho.Message) { receive(Message{m.Topic(), m.Payload(), m.Retained()}) }).
-		SetConnectionLostHandler(func(_ paho.Client, err error) { c.end(fmt.Errorf("the connection to %s is lost: %w", b.URL, err)) })
+		SetDefaultPublishHandler(func(_ paho.Client, m paho.Message) {
+			receive(Message{Topic: m.Topic(), Payload: m.Payload(), Retained: m.Retained()})
+		}).
+		SetConnectionLostHandler(func(_ paho.Client, err error) { c.lose(b, err) })
 	if will != nil {
 		options.SetBinaryWill(will.Topic, will.Payload, 1, will.Retained)
 	}
@@ -91,8 +117,14 @@ func (b Broker) open(ctx context.Context) (*net.TCPConn, net.Conn, error) {
 	return nil, nil, errors.Join(err, socket.Close())
 }
 
+// pending is an exchange with the broker that is under way.
+type pending interface {
+	Done() <-chan struct{}
+	Error() error
+}
+
 // await ends the connection on any failure, so that nothing which is still on its way can arrive later.
-func (c *Conn) await(ctx context.Context, token paho.Token) (err error) {
+func (c *Conn) await(ctx context.Context, token pending) (err error) {
 	timer := time.NewTimer(patience)
 	defer timer.Stop()
 	select {
@@ -133,13 +165,20 @@ func (c *Conn) Subscribe(ctx context.Context, filters ...string) (denied []strin
 
 // Publish hands a message to the system, at QoS 0. Only a [Conn.Ping] after it shows that the broker has it.
 func (c *Conn) Publish(ctx context.Context, m Message) error {
+	if c.client5 != nil {
+		return c.await(ctx, c.publish5(m))
+	}
 	return c.await(ctx, c.client.Publish(m.Topic, 0, m.Retained, m.Payload))
 }
 
 // Ping returns once the broker has read all that was sent before.
 func (c *Conn) Ping(ctx context.Context) error {
 	// The library keeps its own pings to itself, and a broker must answer this even without such a subscription.
-	return c.await(ctx, c.client.Unsubscribe("plantbus-ping"))
+	const unused = "plantbus-ping"
+	if c.client5 != nil {
+		return c.await(ctx, c.unsubscribe5(unused))
+	}
+	return c.await(ctx, c.client.Unsubscribe(unused))
 }
 
 // Done is closed when the connection has ended.
@@ -150,8 +189,21 @@ func (c *Conn) Err() error { return context.Cause(c.life) }
 
 // Close takes leave, so that the broker drops the will.
 func (c *Conn) Close() {
-	if c.Err() == nil {
+	if c.Err() == nil && c.client5 != nil {
+		_ = c.await(context.Background(), begin(func() error { return c.client5.Disconnect(&paho5.Disconnect{}) })) // it ends either way
+	} else if c.Err() == nil {
 		c.client.Disconnect(250)
 	}
 	c.end(net.ErrClosed)
+}
+
+// Redial calls session again and again until ctx ends, with a pause that grows while sessions end early.
+func Redial(ctx context.Context, session func()) {
+	for pause := firstRetry; ctx.Err() == nil; pause = min(2*pause, slowestRetry) {
+		began := time.Now()
+		if session(); time.Since(began) > 2*slowestRetry {
+			pause = firstRetry
+		}
+		wait.Sleep(ctx, pause)
+	}
 }

@@ -50,7 +50,7 @@ func Run(ctx context.Context, env *sdk.Env) error {
 	for _, r := range receivers {
 		switch {
 		case r.Format == formatUNS:
-			s.senders = append(s.senders, newSender(s, r, &namespace{root: r.Prefix + "/" + env.Plant().Site}))
+			s.senders = append(s.senders, newSender(s, r, &namespace{root: r.Prefix + "/" + env.Plant().Site, expiry: goodFor, log: env.Log}))
 		case r.Format == formatSparkplug:
 			s.senders = append(s.senders, newSender(s, r, newEdgeNode(r, ignored.WithLabelValues(r.name()))))
 		case env.Metrics == nil:

@@ -13,22 +13,19 @@ import (
 
 const (
 	// mostWaiting is how far a receiver may fall behind. It then gets only the latest of each point.
-	mostWaiting              = 50_000
-	firstRetry, slowestRetry = 250 * time.Millisecond, 5 * time.Second
-	farewellTime             = 2 * time.Second
+	mostWaiting  = 50_000
+	farewellTime = 2 * time.Second
 )
 
-// format turns readings into the messages of one protocol. Only asksForAll is called beside the others.
+// format turns readings into the messages of one protocol. Its methods are called one at a time.
 type format interface {
-	// connect begins a connection, and returns its will and what to subscribe to.
-	connect() (will mqttclient.Message, filters []string)
+	// connect begins a connection, and returns its will too. It calls sendAll whenever the receiver asks for that.
+	connect(ctx context.Context, b mqttclient.Broker, sendAll func()) (*mqttclient.Conn, mqttclient.Message, error)
 	// all begins anew with these readings, and changes goes on from there.
 	all(plant *config.Plant, readings []reading) []mqttclient.Message
 	changes(readings []reading) []mqttclient.Message
 	// farewell comes before the will, when the service stops.
 	farewell() []mqttclient.Message
-	// asksForAll reports whether a received message does.
-	asksForAll(m mqttclient.Message) bool
 }
 
 // sender keeps one broker up to date, at that broker's pace.
@@ -68,10 +65,7 @@ func (s *sender) queue(changes []reading) {
 	if len(s.waiting) > mostWaiting {
 		s.startOver()
 	}
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
+	wait.Wake(s.wake)
 }
 
 func (s *sender) askForAll() {
@@ -81,33 +75,25 @@ func (s *sender) askForAll() {
 }
 
 func (s *sender) run(ctx context.Context) {
-	for pause := firstRetry; ; pause = min(2*pause, slowestRetry) {
-		began := time.Now()
+	isFirst := true
+	mqttclient.Redial(ctx, func() {
 		err := s.session(ctx)
 		if ctx.Err() != nil {
 			return
 		}
-		next := &trouble{err, time.Now()}
-		if earlier := s.trouble.Load(); earlier != nil {
+		next, earlier := &trouble{err, time.Now()}, s.trouble.Load()
+		if earlier != nil {
 			next.since = earlier.since
 		}
-		if earlier := s.trouble.Swap(next); earlier == nil || pause == firstRetry {
+		if s.trouble.Store(next); earlier == nil || isFirst {
 			s.service.env.Log.Warn("readings do not reach a receiver", "receiver", s.name(), "cause", err)
 		}
-		if time.Since(began) > 2*slowestRetry {
-			pause = firstRetry
-		}
-		wait.Sleep(ctx, pause)
-	}
+		isFirst = false
+	})
 }
 
 func (s *sender) session(ctx context.Context) error {
-	will, filters := s.format.connect()
-	conn, err := mqttclient.Dial(ctx, s.Broker, &will, func(m mqttclient.Message) {
-		if s.format.asksForAll(m) {
-			s.askForAll()
-		}
-	})
+	conn, will, err := s.format.connect(ctx, s.Broker, s.askForAll)
 	if err != nil {
 		return err
 	}
@@ -116,10 +102,6 @@ func (s *sender) session(ctx context.Context) error {
 	sending, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(farewellTime, stop) })()
-	// A broker that lets us only publish costs no more than the rebirths.
-	if _, err := conn.Subscribe(sending, filters...); err != nil {
-		return err
-	}
 	s.askForAll()
 	for s.trouble.Store(nil); err == nil; {
 		select {

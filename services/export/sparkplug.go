@@ -1,6 +1,7 @@
 package export
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"time"
@@ -32,16 +33,24 @@ func (e *edgeNode) sessionMetric() sparkplug.Metric {
 	return sparkplug.NewMetric(sparkplug.Session, sparkplug.Int64, contracts.Int(int64(e.session)), time.Now())
 }
 
-func (e *edgeNode) connect() (mqttclient.Message, []string) {
+func (e *edgeNode) connect(ctx context.Context, b mqttclient.Broker, sendAll func()) (*mqttclient.Conn, mqttclient.Message, error) {
 	e.session++
 	death := sparkplug.Payload{Time: time.Now(), Metrics: []sparkplug.Metric{e.sessionMetric()}}
-	return mqttclient.Message{Topic: e.address.Topic(sparkplug.Death), Payload: death.Encode()},
-		[]string{e.address.Topic(sparkplug.Command), e.of("+").Topic(sparkplug.Command)}
+	will := mqttclient.Message{Topic: e.address.Topic(sparkplug.Death), Payload: death.Encode()}
+	conn, err := mqttclient.Dial(ctx, b, &will, func(m mqttclient.Message) {
+		if e.asksForRebirth(m) {
+			sendAll()
+		}
+	})
+	if err == nil { // a broker that lets us only publish costs no more than the rebirths
+		_, err = conn.Subscribe(ctx, e.address.Topic(sparkplug.Command), e.of("+").Topic(sparkplug.Command))
+	}
+	return conn, will, err
 }
 
 func (e *edgeNode) farewell() []mqttclient.Message { return nil }
 
-func (e *edgeNode) asksForAll(m mqttclient.Message) bool {
+func (e *edgeNode) asksForRebirth(m mqttclient.Message) bool {
 	p, err := sparkplug.Decode(m.Payload)
 	isRebirth := err == nil && m.Topic == e.address.Topic(sparkplug.Command) && p.Find(sparkplug.Rebirth, sparkplug.Boolean) == contracts.Bool(true)
 	if !isRebirth || len(p.Metrics) > 1 {

@@ -22,10 +22,16 @@ type device struct {
 	// down is why it has no values.
 	down error
 	// latest is kept for a feed that begins later, as each does after a birth.
-	latest map[string]sdk.Sample
+	latest map[string]kept
 	feed   *sdk.Feed
 	// born is a Sparkplug device's last birth.
 	born *birth
+}
+
+// kept is a sample, and when the device sent it. That is zero for a retained message.
+type kept struct {
+	sdk.Sample
+	heard time.Time
 }
 
 var (
@@ -36,7 +42,7 @@ var (
 )
 
 func newDevice(p *profile, l *link) *device {
-	return &device{profile: p, link: l, retired: make(chan struct{}), down: errNotConnected, latest: map[string]sdk.Sample{}}
+	return &device{profile: p, link: l, retired: make(chan struct{}), down: errNotConnected, latest: map[string]kept{}}
 }
 
 // inherit keeps the values of the points that a reload has left as they were, since they cannot be asked for again.
@@ -65,14 +71,14 @@ func (d *device) attach(feed *sdk.Feed) {
 		return
 	}
 	for point, sample := range d.latest {
-		feed.Push(point, sample)
+		feed.PushEarlier(point, sample.Sample, sample.heard)
 	}
 	d.vouch()
 }
 
-func (d *device) push(point string, sample sdk.Sample) {
+func (d *device) push(point string, sample kept) {
 	if d.latest[point], d.down = sample, nil; d.feed != nil {
-		d.feed.Push(point, sample)
+		d.feed.PushEarlier(point, sample.Sample, sample.heard)
 	}
 }
 
@@ -123,8 +129,10 @@ func (d *device) receivePlain(m mqttclient.Message, now time.Time) {
 		}
 		// The broker repeats what it has kept for each new subscription, and that is never newer than what has been heard.
 		_, heard := d.latest[p.Name]
-		if sample, present := p.read(m, now); (present || !heard) && (!m.Retained || !heard && !isOffline) {
-			d.push(p.Name, sample)
+		if sample, present := p.read(m, now); m.Retained && !heard && !isOffline {
+			d.push(p.Name, kept{Sample: sample})
+		} else if !m.Retained && (present || !heard) {
+			d.push(p.Name, kept{sample, now})
 		}
 	}
 }

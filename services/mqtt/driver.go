@@ -13,6 +13,7 @@ import (
 	"github.com/plantbus/plantbus/sdk"
 	"github.com/plantbus/plantbus/sdk/config"
 	"github.com/plantbus/plantbus/sdk/mqttclient"
+	"github.com/plantbus/plantbus/sdk/wait"
 )
 
 // sendTime is how long a command may be on its way. The connection is then cut, so that it cannot arrive later.
@@ -79,18 +80,13 @@ func (d *driver) Reload(plant *config.Plant) (sdk.Driver, func(), error) {
 			if l.serve(devices); l.stop == nil {
 				var ctx context.Context
 				ctx, l.stop = context.WithCancel(d.life)
-				d.running.Go(func() { l.run(ctx) })
+				d.running.Go(func() { mqttclient.Redial(ctx, func() { l.session(ctx) }) })
 			}
 		}
 	}, nil
 }
 
-func (s *shared) noteChange() {
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
-}
+func (s *shared) noteChange() { wait.Wake(s.changed) }
 
 // Changed implements [sdk.Changer].
 func (d *driver) Changed() <-chan struct{} { return d.changed }

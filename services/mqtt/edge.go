@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/sdk"
 	"github.com/plantbus/plantbus/sdk/mqttclient"
 	"github.com/plantbus/plantbus/sdk/sparkplug"
 )
@@ -94,7 +95,8 @@ func (e *edge) pass(d *device, verb string, p sparkplug.Payload, now time.Time) 
 		e.wantsRebirth = true
 		return
 	}
-	if err := d.born.samples("", p.Metrics, cmp.Or(p.Time, now), d.push); err != nil {
+	push := func(point string, sample sdk.Sample) { d.push(point, kept{sample, now}) }
+	if err := d.born.samples("", p.Metrics, cmp.Or(p.Time, now), push); err != nil {
 		d.lose(fmt.Errorf("%s: %w", d.edge, err))
 		e.wantsRebirth = true
 	}

@@ -10,13 +10,11 @@ import (
 
 	"github.com/plantbus/plantbus/sdk/mqttclient"
 	"github.com/plantbus/plantbus/sdk/sparkplug"
-	"github.com/plantbus/plantbus/sdk/wait"
 )
 
 const (
-	firstRetry, slowestRetry = 250 * time.Millisecond, 5 * time.Second
-	chorePause               = 100 * time.Millisecond
-	pingPause                = 2 * time.Second
+	chorePause = 100 * time.Millisecond
+	pingPause  = 2 * time.Second
 )
 
 // link keeps one broker connected, for all the devices on it.
@@ -72,27 +70,21 @@ func (l *link) serve(devices []*device) {
 	l.devices, l.edges = devices, edges
 }
 
-func (l *link) run(ctx context.Context) {
-	for pause := firstRetry; ctx.Err() == nil; pause = min(2*pause, slowestRetry) {
-		began := time.Now()
-		conn, err := mqttclient.Dial(ctx, l.broker, nil, l.receive)
-		if err == nil {
-			err = l.tend(ctx, conn)
-			conn.Close()
-		}
-		l.mu.Lock()
-		l.conn = nil
-		for _, e := range l.edges {
-			e.isBorn, e.askedAt = false, time.Time{}
-		}
-		for _, d := range l.devices {
-			d.lose(err)
-		}
-		l.mu.Unlock()
-		if time.Since(began) > 2*slowestRetry {
-			pause = firstRetry
-		}
-		wait.Sleep(ctx, pause)
+// session is one connection, from the attempt to its loss.
+func (l *link) session(ctx context.Context) {
+	conn, err := mqttclient.Dial(ctx, l.broker, nil, l.receive)
+	if err == nil {
+		err = l.tend(ctx, conn)
+		conn.Close()
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.conn = nil
+	for _, e := range l.edges {
+		e.isBorn, e.askedAt = false, time.Time{}
+	}
+	for _, d := range l.devices {
+		d.lose(err)
 	}
 }
 

@@ -182,7 +182,7 @@ func (p *profile) isSparkplug() bool { return p.keys.Sparkplug != "" }
 func (p *profile) describe() contracts.Device {
 	return contracts.Device{
 		Name: p.Name, Protocol: map[bool]string{false: section, true: "sparkplug"}[p.isSparkplug()], Description: p.keys.Description,
-		Address: cmp.Or(p.keys.Sparkplug, p.broker.Address()), StaleAfter: contracts.Millis(p.keys.StaleAfter), Partial: p.isSparkplug(),
+		Address: cmp.Or(p.keys.Sparkplug, p.broker.Address()), StaleAfter: contracts.Millis(p.keys.StaleAfter), Partial: p.isSparkplug(), PushOnly: true,
 		Points: tool.Each(p.points, func(point *plainPoint) contracts.Point { return point.Point }),
 	}
 }
