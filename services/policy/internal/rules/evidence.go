@@ -120,13 +120,18 @@ func (t *trial) checkBefore() {
 	if maxStep.IsZero() {
 		return
 	}
-	left, err := before.Usable(t.Target(), 0)
-	if err != nil {
-		t.fail("step", contracts.CodeBadReading, "the step cannot be measured: %v", err)
-		return
+	for _, r := range t.binding {
+		if r.MaxStep.IsZero() {
+			continue
+		}
+		left, err := before.Usable(t.Target(), r.MaxAge)
+		if err != nil {
+			t.fail("step", contracts.CodeBadReading, "the step cannot be measured: %v", err)
+			return
+		}
+		t.Window = min(t.Window, left)
 	}
 	t.checkStep(maxStep, before.Value)
-	t.Window = min(t.Window, left)
 }
 
 func (t *trial) warn() {

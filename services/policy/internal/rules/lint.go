@@ -71,6 +71,7 @@ func (s *Set) Lint(devices []contracts.Device) (warnings []error, err error) {
 	for _, p := range s.Procedures {
 		l.lintProcedure(p)
 	}
+	l.lintAges()
 	for _, configured := range s.Plant.Devices {
 		for _, p := range l.devices[configured.Name].Points {
 			if p.Writable {

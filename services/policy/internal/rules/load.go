@@ -113,6 +113,8 @@ func (r *Rule) checkLimits() error {
 	problem(!r.MaxStep.IsZero() && !isNumber(r.MaxStep), "max_step", notNumber)
 	problem(isNumber(r.Min) && isNumber(r.Max) && compare(r.Min, r.Max) > 0, "max", "is below min")
 	problem(isNumber(r.MaxStep) && compare(r.MaxStep, contracts.Int(0)) <= 0, "max_step", "must be above zero")
+	problem(r.node.Get("max_age").Exists() && r.MaxStep.IsZero(), "max_age", "goes with the rule's max_step; an interlock or a warning has its own")
+	problem(r.node.Get("max_age").Exists() && r.MaxAge < leastMaxAge, "max_age", "cannot be met; use at least "+leastMaxAge.String())
 	problem(r.RequireFor && r.MaxFor == 0, "require_for", "also give max_for")
 	problem(r.Untimed && r.MaxFor == 0, "untimed", "goes with the max_for that it relaxes; without one, a write stays anyway")
 	problem(r.Untimed && r.RequireFor, "untimed", "contradicts require_for")

@@ -48,6 +48,7 @@ type Rule struct {
 	Min         contracts.Value `yaml:"min" json:"min,omitzero"`
 	Max         contracts.Value `yaml:"max" json:"max,omitzero"`
 	MaxStep     contracts.Value `yaml:"max_step" json:"max_step,omitzero"`
+	MaxAge      time.Duration   `yaml:"max_age" json:"max_age_ns,omitzero"` // of the value that MaxStep counts from
 	MinInterval *time.Duration  `yaml:"min_interval" json:"min_interval_ns,omitzero"`
 	SafeValue   contracts.Value `yaml:"safe_value" json:"safe_value,omitzero"`
 	MaxFor      time.Duration   `yaml:"max_for" json:"max_for_ns,omitzero"`
