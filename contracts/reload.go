@@ -22,6 +22,8 @@ type Readiness struct {
 	InForce bool `json:"in_force,omitzero"`
 	// NeedsRestart says that it cannot take up what has changed for it while it runs.
 	NeedsRestart bool `json:"needs_restart,omitzero"`
+	// Notes tell whoever reloads of what the change does beside the obvious.
+	Notes []string `json:"notes,omitzero"`
 }
 
 // Reload is what a reload has changed, or would change.

@@ -27,6 +27,8 @@ type reloads struct {
 	// mu is held while a configuration is checked or taken up.
 	mu      sync.Mutex
 	prepare []func(next *config.Plant) (apply func(), err error)
+	// explain may be nil.
+	explain func(next *config.Plant) []string
 	inForce string
 	failure error
 	restart context.CancelCauseFunc
@@ -49,6 +51,13 @@ func (e *Env) OnReload(prepare func(next *config.Plant) (apply func(), err error
 	e.reloads.mu.Lock()
 	defer e.reloads.mu.Unlock()
 	e.reloads.prepare = append(e.reloads.prepare, prepare)
+}
+
+// ExplainReload has `plantbus reload` print what explain says that a configuration would do. It changes nothing.
+func (e *Env) ExplainReload(explain func(next *config.Plant) (notes []string)) {
+	e.reloads.mu.Lock()
+	defer e.reloads.mu.Unlock()
+	e.reloads.explain = explain
 }
 
 // Reloaded is closed after the next reload, whether or not that changes anything.
@@ -98,7 +107,11 @@ func (e *Env) checkReload(ctx context.Context, query contracts.Configuration) (c
 	if err != nil {
 		return contracts.Readiness{}, contracts.AsError(err, contracts.CodeInvalidConfiguration)
 	}
-	return contracts.Readiness{NeedsRestart: r.prepare == nil && e.Plant().Concerns(e.Name, next)}, nil
+	ready := contracts.Readiness{NeedsRestart: r.prepare == nil && e.Plant().Concerns(e.Name, next)}
+	if r.explain != nil {
+		ready.Notes = r.explain(next)
+	}
+	return ready, nil
 }
 
 // prepareReload is called with e.reloads.mu held.

@@ -48,6 +48,7 @@ func Run(ctx context.Context, env *sdk.Env) error {
 	s.settings.Store(&first)
 	env.OnReload(s.prepareReload)
 	s.board = newBoard(env.Dir, first.receivers, env.Log)
+	env.ExplainReload(func(next *config.Plant) []string { return s.board.explainReload(env.Plant(), next) })
 	if err := s.board.open(); err != nil {
 		s.board.closed <- err
 	}

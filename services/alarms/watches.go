@@ -3,6 +3,7 @@ package alarms
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/plantbus/plantbus/internal/condition"
 	"github.com/plantbus/plantbus/internal/plant/catalog"
 	"github.com/plantbus/plantbus/sdk/client"
+	"github.com/plantbus/plantbus/sdk/config"
 	"github.com/plantbus/plantbus/sdk/tool"
 	"github.com/plantbus/plantbus/services/alarms/internal/alarm"
 	"github.com/plantbus/plantbus/services/alarms/internal/watch"
@@ -130,6 +132,18 @@ func (b *board) withWatches(set *watch.Set, now time.Time) *watch.Set {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return set.With(slices.DeleteFunc(slices.Clone(b.watches), func(w *watch.Watch) bool { return !b.isWatching(w, now) }))
+}
+
+// explainReload names the watches that a configuration disables.
+func (b *board) explainReload(old, next *config.Plant) (notes []string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, w := range b.watches {
+		if input := w.Redefined(next); input != "" && w.Redefined(old) == "" && w.CannotFire == "" && w.FiredAt.IsZero() && b.isWatching(w, time.Now()) {
+			notes = append(notes, fmt.Sprintf("%s of %s is disabled, since %s is removed or redefined; add it anew if it is still wanted: %s", w.ID, w.By, input, w.Condition))
+		}
+	}
+	return notes
 }
 
 // All that follows is called with b.mu held.

@@ -48,14 +48,14 @@ func (p *policy) reload(digest string, dryRun bool) (contracts.Reload, error) {
 	old := p.plant()
 	next, set, err := p.readRules(digest)
 	var configuration contracts.Configuration
-	var joined, apart []string
+	var joined, apart, notes []string
 	var start func() error
 	if err == nil && p.options.Host != nil {
 		start, err = p.options.Host(old, next)
 	}
 	if err == nil {
 		configuration = contracts.Configuration{Site: next.Site, Digest: next.Digest(), Reload: rand.Text()}
-		joined, apart, err = p.askServices(old, next, configuration)
+		joined, apart, notes, err = p.askServices(old, next, configuration)
 	}
 	if err == nil {
 		err = errors.Join(p.checkRunning(old, set, apart), p.checkTimers(set), p.checkMotors(old, next))
@@ -66,7 +66,7 @@ func (p *policy) reload(digest string, dryRun bool) (contracts.Reload, error) {
 		}
 		return contracts.Reload{}, contracts.AsError(err, contracts.CodeInvalidConfiguration)
 	}
-	result := contracts.Reload{Changes: old.Changes(next)}
+	result := contracts.Reload{Changes: old.Changes(next), Notes: notes}
 	for _, service := range apart {
 		result.Notes = append(result.Notes, service+" takes up its changes when it is restarted")
 	}
@@ -122,8 +122,8 @@ func gained(old, next *config.Plant) []config.Service {
 }
 
 // askServices has each running service check the file. It returns those that will
-// take it up, and those that it concerns and that cannot while they run.
-func (p *policy) askServices(old, next *config.Plant, configuration contracts.Configuration) (joined, apart []string, err error) {
+// take it up, those that it concerns and that cannot while they run, and what they have to say of it.
+func (p *policy) askServices(old, next *config.Plant, configuration contracts.Configuration) (joined, apart, notes []string, err error) {
 	var mu sync.Mutex
 	var asked sync.WaitGroup
 	services := slices.Concat(old.Services, gained(old, next), []config.Service{{Name: contracts.Facade, Driver: contracts.Facade}, {Name: contracts.Console, Driver: contracts.Console}})
@@ -145,7 +145,7 @@ func (p *policy) askServices(old, next *config.Plant, configuration contracts.Co
 			case refusal != nil && (!isForeign || contracts.AsError(refusal, "").Code == contracts.CodeInvalidConfiguration):
 				err = errors.Join(err, fmt.Errorf("%s: %w", service.Name, refusal))
 			case refusal == nil && !ready.NeedsRestart:
-				joined = append(joined, service.Name)
+				joined, notes = append(joined, service.Name), append(notes, ready.Notes...)
 			case old.Concerns(service.Name, next):
 				apart = append(apart, service.Name)
 			}
@@ -153,7 +153,7 @@ func (p *policy) askServices(old, next *config.Plant, configuration contracts.Co
 	}
 	asked.Wait()
 	slices.Sort(apart)
-	return joined, apart, err
+	return joined, apart, notes, err
 }
 
 // putInForce journals the reload, and swaps the rules.

@@ -2,6 +2,7 @@ package watch
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -53,11 +54,19 @@ func (w *Watch) check(plant *config.Plant) {
 			return
 		}
 	}
-	for _, input := range w.when.Inputs() {
+	if input := w.Redefined(plant); input != "" {
+		w.CannotFire = fmt.Sprintf("it can never fire, since %s has been removed or redefined; end it, and add it anew if it is still wanted", input)
+	}
+}
+
+// Redefined names an input that does not mean in plant what it meant when w was added, if there is one.
+func (w *Watch) Redefined(plant *config.Plant) string {
+	for _, input := range slices.Sorted(maps.Keys(w.Meanings)) {
 		if w.Meanings[input] != meaningOf(plant, input) {
-			w.CannotFire = fmt.Sprintf("it can never fire, since %s has been removed or redefined; end it, and add it anew if it is still wanted", input)
+			return input
 		}
 	}
+	return ""
 }
 
 // With returns the set with these watches among its rules. It voids those whose points have changed.
