@@ -72,6 +72,7 @@ func newDriver(plant *config.Plant) *driver {
 
 // Reload implements [sdk.Reloader].
 func (d *driver) Reload(next *config.Plant) (sdk.Driver, func(), error) {
+	d.sources.reloadAt.Store(new(time.Now()))
 	return d.successor(next), func() { d.sources.reload(next) }, nil
 }
 

@@ -12,10 +12,11 @@ import (
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/sdk/bus"
 	"github.com/plantbus/plantbus/sdk/config"
+	"github.com/plantbus/plantbus/sdk/wait"
 )
 
 const (
-	// startPatience is how long after its own start the service waits for a driver that starts beside it.
+	// startPatience is how long the service waits for a driver that starts, or takes up a reload, beside it.
 	startPatience = 3 * time.Second
 	codeMissing   = "sensor_missing"
 )
@@ -61,6 +62,8 @@ type sources struct {
 	plant   atomic.Pointer[config.Plant]
 	conn    *bus.Conn
 	started time.Time
+	// reloadAt is when the last reload began.
+	reloadAt atomic.Pointer[time.Time]
 
 	mu sync.Mutex
 	// catalogs counts the changes to each device's points.
@@ -116,7 +119,8 @@ func (s *sources) join(conn *bus.Conn) {
 }
 
 func ask[T any](ctx context.Context, s *sources, passive bool, device, op string, args any) (result T, err error) {
-	owner, err := s.plant.Load().Owner(device)
+	plant := s.plant.Load()
+	owner, err := plant.Owner(device)
 	if err != nil {
 		return result, err
 	}
@@ -126,7 +130,18 @@ func ask[T any](ctx context.Context, s *sources, passive bool, device, op string
 	for !s.conn.Presence(owner).Online && time.Since(s.started) < startPatience && ctx.Err() == nil {
 		time.Sleep(20 * time.Millisecond)
 	}
-	return bus.Ask[T](ctx, s.conn, owner, op, args)
+	for {
+		result, err = bus.Ask[T](ctx, s.conn, owner, op, args)
+		if err == nil || !s.mayBeRenaming(err) || s.plant.Load() != plant || !wait.Sleep(ctx, 20*time.Millisecond) {
+			return result, err
+		}
+	}
+}
+
+// mayBeRenaming reports whether a driver may lack a name only because it has taken up a reload before or after this service.
+func (s *sources) mayBeRenaming(err error) bool {
+	code, at := contracts.AsError(err, "").Code, s.reloadAt.Load()
+	return (code == contracts.CodeUnknownDevice || code == contracts.CodeUnknownPoint) && at != nil && time.Since(*at) < startPatience
 }
 
 // find returns the points that a device/pattern means, and always at least one:
