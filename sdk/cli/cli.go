@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -11,11 +12,14 @@ import (
 	"log/slog"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"text/tabwriter"
+	"time"
 	"unicode"
 
 	"github.com/plantbus/plantbus/internal/state"
 	"github.com/plantbus/plantbus/sdk/config"
+	"github.com/plantbus/plantbus/sdk/tool"
 )
 
 // DefaultConfig is the default of --config.
@@ -33,6 +37,9 @@ type Env struct {
 	Stdout io.Writer     `kong:"-"`
 	Stderr io.Writer     `kong:"-"`
 	Log    *slog.Logger  `kong:"-"`
+
+	// zone is that of the plant that was loaded last, if any was.
+	zone atomic.Pointer[time.Location]
 }
 
 // Plant loads the configuration.
@@ -41,7 +48,13 @@ func (e *Env) Plant() (*config.Plant, error) {
 	if err != nil {
 		return nil, err
 	}
+	e.zone.Store(plant.Timezone)
 	return plant, nil
+}
+
+// TimeText gives a time on the plant's clock.
+func (e *Env) TimeText(t time.Time) string {
+	return t.In(cmp.Or(e.zone.Load(), time.Local)).Format(time.RFC3339)
 }
 
 // LockService claims a service's state folder, for a subcommand that does its work while it is not running.
@@ -69,12 +82,34 @@ func (e *Env) Print(format Output, v any, rows [][]string) error {
 	return e.PrintTable(rows)
 }
 
-// PrintJSON prints v, indented.
+// PrintJSON prints v, indented, with its times on the plant's clock.
 func (e *Env) PrintJSON(v any) error {
-	encoder := json.NewEncoder(e.Stdout)
+	var indented bytes.Buffer
+	line, err := e.encode(v)
+	if err = cmp.Or(err, json.Indent(&indented, line, "", "  ")); err == nil {
+		_, err = indented.WriteTo(e.Stdout)
+	}
+	return err
+}
+
+// PrintLine is [Env.PrintJSON] on one line, for output that a program reads as it comes.
+func (e *Env) PrintLine(v any) error {
+	line, err := e.encode(v)
+	if err == nil {
+		_, err = e.Stdout.Write(line)
+	}
+	return err
+}
+
+func (e *Env) encode(v any) ([]byte, error) {
+	var line bytes.Buffer
+	encoder := json.NewEncoder(&line)
 	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(v)
+	err := encoder.Encode(v)
+	if zone := e.zone.Load(); zone != nil {
+		return tool.InZone(line.Bytes(), zone), err
+	}
+	return line.Bytes(), err
 }
 
 // PrintTable prints rows in aligned columns, each cell as [Plain] text.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/plantbus/plantbus/contracts"
 )
@@ -12,7 +11,7 @@ import (
 // PrintOutcome prints a command's outcome. It returns an error exactly where
 // an MCP tool would set isError.
 func (e *Env) PrintOutcome(o contracts.Outcome, format Output) error {
-	err := e.Print(format, o, OutcomeRows(o))
+	err := e.Print(format, o, e.OutcomeRows(o))
 	if o.Error != "" {
 		return fmt.Errorf("%s (%s): %s", o.Status, o.Error, Plain(o.Message))
 	}
@@ -20,7 +19,7 @@ func (e *Env) PrintOutcome(o contracts.Outcome, format Output) error {
 }
 
 // OutcomeRows lays an outcome out as labels and values.
-func OutcomeRows(o contracts.Outcome) [][]string {
+func (e *Env) OutcomeRows(o contracts.Outcome) [][]string {
 	var rows [][]string
 	add := func(label, text string, when bool) {
 		if when {
@@ -29,7 +28,7 @@ func OutcomeRows(o contracts.Outcome) [][]string {
 	}
 	add("status", string(o.Status), true)
 	add("repeated", "yes: the id had been used, and this is its recorded outcome", o.Repeated)
-	add("time", o.Time.Format(time.RFC3339), !o.Time.IsZero())
+	add("time", e.TimeText(o.Time), !o.Time.IsZero())
 	add("command", o.CommandID, true)
 	add("target", o.Device+"/"+cmp.Or(o.Point, o.Action), true)
 	add("action", o.Summary, o.Summary != "")
@@ -41,7 +40,7 @@ func OutcomeRows(o contracts.Outcome) [][]string {
 		add("would execute", fmt.Sprint(*o.WouldExecute), true)
 	}
 	add("needs", o.Needs, o.Needs != "")
-	add("expires", o.ExpiresAt.Format(time.RFC3339), !o.ExpiresAt.IsZero())
+	add("expires", e.TimeText(o.ExpiresAt), !o.ExpiresAt.IsZero())
 	add("approve at", o.ApprovalURL, o.ApprovalURL != "")
 	add("approved by", o.ApprovedBy, o.ApprovedBy != "")
 	for i, step := range o.Steps {

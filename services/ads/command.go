@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/sdk"
@@ -143,7 +142,7 @@ func (c *discoverCommand) Run(ctx context.Context, env *cli.Env, a *access) erro
 	}
 	return printList(env, c.Output, info, nil, [][]string{
 		{"machine", info.ID}, {"runtime", info.Runtime}, {"state", info.State},
-		{"tags", strconv.Itoa(info.TagCount)}, {"system tags", strconv.Itoa(info.SystemCount)}, {"discovered", info.DiscoveredAt.Format(time.RFC3339)},
+		{"tags", strconv.Itoa(info.TagCount)}, {"system tags", strconv.Itoa(info.SystemCount)}, {"discovered", env.TimeText(info.DiscoveredAt)},
 	})
 }
 

@@ -77,6 +77,7 @@ type register struct {
 	Unit        string                     `json:"unit"`
 	Access      string                     `json:"access"`
 	Description string                     `json:"description"`
+	Labels      []string                   `json:"labels,omitzero"`
 	Branch      bool                       `json:"branch,omitzero"`
 	Details     map[string]contracts.Value `json:"details,omitzero"`
 	Limits      *insight.Limits            `json:"limits,omitzero"`
@@ -99,7 +100,7 @@ func listRegisters(ctx context.Context, c client.Client, args arguments) (any, e
 	}
 	registers := make([]register, len(page.Points))
 	for i, p := range page.Points {
-		registers[i] = register{Name: p.Name, DataType: p.DataType, Unit: p.Unit, Access: "read", Description: p.Description, Branch: p.Branch, Details: p.Details}
+		registers[i] = register{Name: p.Name, DataType: p.DataType, Unit: p.Unit, Access: "read", Description: p.Description, Labels: p.Labels, Branch: p.Branch, Details: p.Details}
 		if p.Writable {
 			registers[i].Access = "read_write"
 		}

@@ -149,7 +149,7 @@ func (f *facade) call(ctx context.Context, t listedTool, handle handler, raw jso
 		body, image = splitImage(body)
 	}
 	if c.Plant != nil {
-		body = inZone(body, c.Plant.Timezone)
+		body = tool.InZone(body, c.Plant.Timezone)
 	}
 	return &gosdk.CallToolResult{
 		Content: append([]gosdk.Content{&gosdk.TextContent{Text: string(body)}}, image...), StructuredContent: body, IsError: failed,

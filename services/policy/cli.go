@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/plant/resolve"
@@ -72,7 +71,7 @@ func (cmd *pendingCommand) Run(ctx context.Context, env *cli.Env) error {
 			}
 			rows = append(rows, []string{"requester", r.Principal}, []string{"asks to", asked},
 				[]string{"claims", fmt.Sprintf("operator %q, reason %q", r.OperatorID, r.Reason)})
-			rows = append(append(rows, cli.OutcomeRows(o)...), nil)
+			rows = append(append(rows, env.OutcomeRows(o)...), nil)
 		}
 		if cmd.JSON {
 			return env.PrintJSON(map[string][]pendingEntry{"pending": entries})
@@ -239,7 +238,7 @@ func (cmd *holdsCommand) Run(ctx context.Context, env *cli.Env) error {
 		}
 		rows := [][]string{{"TARGET", "BY", "SINCE", "ID", "ALSO COVERS", "REASON"}}
 		for _, h := range holds {
-			rows = append(rows, []string{h.Target, h.By, h.Since.Format(time.RFC3339), h.ID, alsoCovered(h), strings.TrimSuffix(h.Reason+" ("+h.Widened+")", " ()")})
+			rows = append(rows, []string{h.Target, h.By, env.TimeText(h.Since), h.ID, alsoCovered(h), strings.TrimSuffix(h.Reason+" ("+h.Widened+")", " ()")})
 		}
 		return env.PrintTable(rows)
 	})

@@ -298,7 +298,7 @@ func (cmd *acceptCommand) Run(ctx context.Context, env *cli.Env) error {
 		case cmd.JSON:
 			err = env.PrintJSON(accepted)
 		default:
-			_, err = fmt.Fprintf(env.Stdout, "Accepted that record %d of %s is not in this journal. Commands are permitted again.\n", accepted.Seq, accepted.Time.Format(time.RFC3339))
+			_, err = fmt.Fprintf(env.Stdout, "Accepted that record %d of %s is not in this journal. Commands are permitted again.\n", accepted.Seq, env.TimeText(accepted.Time))
 		}
 		return err
 	})

@@ -108,7 +108,7 @@ func (p *policy) recordDecision(o *operatorAction, key commandKey) (c *command, 
 	case c.phase != pending && o.isRequesters():
 		return c, c.repeated(), nil
 	case c.phase != pending:
-		return nil, outcome, p.refuseAction(o, tooLate(o, c.Outcome))
+		return nil, outcome, p.refuseAction(o, tooLate(o, c.Outcome, p.plant().Timezone))
 	}
 	if why := cmp.Or(o.stale, checkAwaits(o, c)); why != nil {
 		return nil, outcome, p.refuseAction(o, why)
@@ -134,7 +134,7 @@ func (p *policy) decisionRecord(o *operatorAction, c *command) journal.Change {
 }
 
 // tooLate tells the loser of a race what happened instead.
-func tooLate(o *operatorAction, outcome contracts.Outcome) *contracts.Error {
+func tooLate(o *operatorAction, outcome contracts.Outcome, zone *time.Location) *contracts.Error {
 	decision, story := "approval", "it is "
 	if o.Kind == contracts.OrderDeny {
 		decision = "denial"
@@ -142,7 +142,7 @@ func tooLate(o *operatorAction, outcome contracts.Outcome) *contracts.Error {
 	if outcome.ApprovedBy != "" {
 		story = outcome.ApprovedBy + " had approved it, and it is "
 	}
-	story += strings.TrimSuffix(string(outcome.Status)+" since "+outcome.Time.Format(time.RFC3339)+": "+outcome.Message, ": ")
+	story += strings.TrimSuffix(string(outcome.Status)+" since "+outcome.Time.In(zone).Format(time.RFC3339)+": "+outcome.Message, ": ")
 	return contracts.Errorf(contracts.CodeTooLate, "the %s of %s came too late, and changed nothing: %s", decision, outcome.CommandID, story)
 }
 

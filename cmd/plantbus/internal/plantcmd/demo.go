@@ -50,7 +50,7 @@ func NewDemo(env *cli.Env) (Demo, error) {
 // Print prints the addresses, and what to try next.
 func (d Demo) Print(env *cli.Env, format cli.Output) error {
 	if format.JSON {
-		return printLine(env, d)
+		return env.PrintLine(d)
 	}
 	binary, err := os.Executable()
 	if err != nil {

@@ -124,7 +124,7 @@ type Running struct {
 // Print prints r.
 func (r Running) Print(env *cli.Env, format cli.Output) error {
 	if format.JSON {
-		return printLine(env, r)
+		return env.PrintLine(r)
 	}
 	return env.PrintTable(r.rows())
 }

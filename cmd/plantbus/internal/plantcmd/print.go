@@ -1,7 +1,6 @@
 package plantcmd
 
 import (
-	"encoding/json"
 	"fmt"
 	"runtime"
 	"slices"
@@ -10,9 +9,6 @@ import (
 	"github.com/plantbus/plantbus/internal/monitor/version"
 	"github.com/plantbus/plantbus/sdk/cli"
 )
-
-// printLine prints v as one line of JSON, for output that a program reads as it comes.
-func printLine(env *cli.Env, v any) error { return json.NewEncoder(env.Stdout).Encode(v) }
 
 // withoutEmpty drops the labels that have no value.
 func withoutEmpty(rows [][]string) [][]string {

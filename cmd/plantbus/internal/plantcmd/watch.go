@@ -48,7 +48,7 @@ func (c *Watch) Run(ctx context.Context, env *cli.Env) error {
 	for {
 		for _, line := range w.news(plant.Conn) {
 			if c.JSON {
-				err = printLine(env, line)
+				err = env.PrintLine(line)
 			} else {
 				_, err = fmt.Fprintln(env.Stdout, line.text(plant.Plant.Timezone))
 			}

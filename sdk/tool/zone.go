@@ -1,4 +1,4 @@
-package mcp
+package tool
 
 import (
 	"bytes"
@@ -10,9 +10,9 @@ import (
 // timeKeys are the fields that hold a time, beside those that end in _at.
 var timeKeys = []string{"time", "timestamp", "ts", "since", "until", "from", "to", "expires"}
 
-// inZone puts a result's times on the plant's clock, since each service and device stamps them on its own.
+// InZone puts a result's times on the plant's clock, since each service and device stamps them on its own.
 // body is compact JSON, in which a quote within a text is escaped, so no value can pass for a field.
-func inZone(body []byte, zone *time.Location) []byte {
+func InZone(body []byte, zone *time.Location) []byte {
 	const mark = `":"2`
 	var out []byte
 	for copied, from := 0, 0; ; {
