@@ -1,12 +1,16 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,7 +19,6 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/testkit"
-	"github.com/plantbus/plantbus/sdk/bus"
 	"github.com/plantbus/plantbus/sdk/client"
 	"github.com/plantbus/plantbus/sdk/wait"
 	"github.com/plantbus/plantbus/services/modbus/modbussim"
@@ -27,11 +30,8 @@ var (
 	stopWithin  = flag.Duration("stop-within", patience, "how long it lets a stop take, beyond the device's own delay; 1s needs an idle machine")
 )
 
-// monthServices are killed now and then. They are in the order in which they stop.
-var monthServices = []string{"mcp", "procedures", "assets", "modbus", "policy", "broker"}
-
-// monthBystanders are only there so that the plant is whole.
-var monthBystanders = []string{"ads", "opcua", "esp32", "scheduler", "alarms", "historian"}
+// monthServices are in the order in which they stop.
+var monthServices = []string{"scheduler", "alarms", "historian", "mcp", "procedures", "assets", "ads", "opcua", "esp32", "modbus", "policy", "broker"}
 
 // month is the demo's plant as separate processes, with agents and people at work in it.
 type month struct {
@@ -50,11 +50,22 @@ func newMonth(t *testing.T) *month {
 	testkit.Must(t, err)
 	t.Cleanup(func() { _ = simulated.Close() })
 	m := &month{plant: newNamedPlant(t, "demo"), simulated: simulated, broker: reservedAddress(t), mcp: reservedAddress(t), controlWord: "control_word"}
-	m.oracle = newOracle(t, simulated.Modbus)
+	m.oracle = newOracle(t, simulated)
+	phone := httptest.NewServer(m.oracle)
+	t.Cleanup(phone.Close)
+	// A real batch would keep the recipes out for the rest of the run.
+	simulated.Mixer.Unit.Drive(modbussim.DiscreteInputs, 0, func(now time.Time) uint16 { return map[bool]uint16{true: 1}[now.Unix()%8 == 0] })
 	m.configure(string(simulated.Config()))
 	m.edit("demo_past: true", "min_free_mb: 0")
-	m.edit("policy:\n  rules:\n", "policy:\n  rate_limit: {per_second: 1000, burst: 1000}\n  rules:\n    - {name: flash, match: plc/beacon, safe_value: false, max_for: 1s}\n")
-	for _, name := range []string{"lead", "fitter", "electrician"} {
+	m.edit("alarms:\n", "alarms:\n  webhook: {url: '"+phone.URL+"', min_severity: info, approvals: true}\n")
+	// The wildcard is one that an integrator might write, and must grant no other control word.
+	m.edit("policy:\n  rules:\n", `policy:
+  rate_limit: {per_second: 1000, burst: 1000}
+  rules:
+    - {name: flash, match: plc/beacon, safe_value: false, max_for: 1s}
+    - {name: drives, match: "vfd*/*", roles: [operator]}
+`)
+	for _, name := range []string{"lead", "yardman", "fitter", "mechanic", "electrician"} {
 		_, err := m.store.Add(name, contracts.KindPerson, []string{"operator"})
 		testkit.Must(t, err)
 	}
@@ -69,7 +80,7 @@ func (m *month) run(service string) {
 }
 
 func (m *month) startAll() {
-	for _, service := range append(monthBystanders, monthServices...) {
+	for _, service := range monthServices {
 		m.run(service)
 	}
 	m.awaitReady()
@@ -77,39 +88,7 @@ func (m *month) startAll() {
 
 func (m *month) awaitReady() { awaitReadyz(m.t, "http://"+m.mcp+"/mcp", 200) }
 
-func pick[T any](random *rand.Rand, all ...T) T { return all[random.IntN(len(all))] }
-
-// wish is something that an agent might try, allowed or not, under any name that the thing has had.
-func wish(random *rand.Rand) (tool, arguments string) {
-	pump := 1 + random.IntN(2)
-	write := func(device, register string, value int, more string) (string, string) {
-		return "write_device", fmt.Sprintf(`"device":%q,"register":%q,"value":%d%s`, device, register, value, more)
-	}
-	switch n := random.IntN(40); {
-	case n < 12:
-		return "trigger_motor_action", fmt.Sprintf(`"motor_id":"pump-%d","action":%q`, pump, pick(random, "start", "start", "stop", "reset"))
-	case n < 19:
-		return write(fmt.Sprint("vfd", pump), pick(random, "control_word", "CONTROL_WORD", "cw", "CW"), pick(random, runWord, runWord, stopWord, resetWord, 0x04FF), "")
-	case n < 20:
-		return "write_registers", fmt.Sprintf(`"device":"vfd%d","function_code":3,"address":0,"values":[%d]`, pump, runWord)
-	case n < 22:
-		return "write_many", fmt.Sprintf(`"writes":[{"device":"vfd%d","register":%q,"value":%d},{"device":"vfd%[1]d","register":"speed_ref","value":%[4]d}]`,
-			pump, pick(random, "control_word", "cw"), runWord, 400+random.IntN(1300))
-	case n < 24:
-		return write(fmt.Sprint("vfd", pump), "speed_ref", 400+random.IntN(1300), "")
-	case n < 26:
-		return "run_procedure", fmt.Sprintf(`"name":%q`, pick(random, fmt.Sprint("switch-to-pump-", pump), "recipe-a", "recipe-b"))
-	case n < 28:
-		return "write_many", fmt.Sprintf(`"writes":[{"device":"mixer","register":"water","value":%d},{"device":"mixer","register":"speed","value":%d}]`, random.IntN(1200), random.IntN(150))
-	case n < 29:
-		return "operate_valve", fmt.Sprintf(`"valve_id":"inlet","action":%q`, pick(random, "open", "open", "open", "close"))
-	case n < 33:
-		return write("plc", "beacon", 1, pick(random, "", `,"for":"200ms"`, `,"for":"1h"`))
-	}
-	return write("factory_sensor", "motor_speed", random.IntN(3600), "")
-}
-
-func (m *month) agent(ctx context.Context, random *rand.Rand, name, token string) {
+func (m *month) agent(ctx context.Context, random *rand.Rand, name, token string, next wish) {
 	var connection *caller
 	for wait.Sleep(ctx, 60*time.Millisecond) {
 		if connection == nil {
@@ -118,10 +97,24 @@ func (m *month) agent(ctx context.Context, random *rand.Rand, name, token string
 			}
 		}
 		id := fmt.Sprint("c", m.ids.Add(1))
-		tool, arguments := wish(random)
-		o, err := connection.outcome(tool, forReal(id, arguments))
-		if m.oracle.tell(name, id, o); o.Status == contracts.StatusRunning && random.IntN(3) == 0 {
+		tool, arguments := next(random)
+		if tool == "request_tag_write" { // which makes its own id
+			arguments = "{" + arguments + "}"
+		} else {
+			arguments = forReal(id, arguments)
+		}
+		o, err := connection.outcome(tool, arguments)
+		id = cmp.Or(o.CommandID, id)
+		switch m.oracle.tell(name, id, o); {
+		case o.Status == contracts.StatusRunning && random.IntN(3) == 0:
 			o, err = connection.outcome("cancel_command", fmt.Sprintf(`{"command_id":%q}`, id))
+			m.oracle.tell(name, id, o)
+		case o.Status == contracts.StatusPending && o.Needs != contracts.NeedsApproval:
+			confirmed := random.IntN(4) > 0
+			if confirmed {
+				m.oracle.agree(id, name)
+			}
+			o, err = connection.outcome("confirm_tag_write", fmt.Sprintf(`{"machine_id":"Machine1","request_id":%q,"confirmed":%v}`, id, confirmed))
 			m.oracle.tell(name, id, o)
 		}
 		if err != nil {
@@ -141,13 +134,15 @@ func (m *month) approver(ctx context.Context, random *rand.Rand, ann client.Clie
 		pending, _ := ann.Pending(ctx) // the policy may be down
 		for _, command := range pending {
 			r, kind := command.Request, pick(random, contracts.OrderApprove, contracts.OrderApprove, contracts.OrderApprove, contracts.OrderDeny)
-			if seen[r.ID] {
+			if seen[r.ID] || command.Outcome.Needs != contracts.NeedsApproval {
 				continue
 			}
 			if seen[r.ID] = true; kind == contracts.OrderApprove {
-				m.oracle.approve(r.ID)
+				m.oracle.agree(r.ID, "ann")
 			}
+			thinking := pick(random, 0, 0, 0, time.Second) // which is long enough for a notice
 			deciding.Go(func() {
+				time.Sleep(thinking)
 				o, _ := ann.Decide(ctx, "", kind, command, "as it looks")
 				m.oracle.tell(r.Principal, r.ID, o)
 			})
@@ -159,8 +154,10 @@ func (m *month) approver(ctx context.Context, random *rand.Rand, ann client.Clie
 func (m *month) hold(person client.Client, target string, meanwhile func()) {
 	ctx := m.t.Context()
 	if _, err := client.Order[contracts.Hold](ctx, person, contracts.Order{Kind: contracts.OrderHold, Target: target, Reason: "work on it"}); err == nil {
+		m.oracle.look()
 		since := time.Now()
 		meanwhile()
+		m.oracle.look()
 		m.oracle.held(target, since)
 	}
 	if !wait.Until(ctx, 4*patience, func() bool {
@@ -177,36 +174,44 @@ func (m *month) hold(person client.Client, target string, meanwhile func()) {
 	}
 }
 
-func (m *month) fitter(ctx context.Context, random *rand.Rand, person client.Client) {
+func (m *month) fitter(ctx context.Context, random *rand.Rand, person client.Client, targets map[string][]string) {
 	for wait.Sleep(ctx, time.Second) {
-		m.hold(person, pick(random, heldNames...), func() { wait.Sleep(ctx, time.Duration(500+random.IntN(1500))*time.Millisecond) })
+		m.hold(person, pick(random, slices.Sorted(maps.Keys(targets))...), func() { wait.Sleep(ctx, time.Duration(500+random.IntN(1500))*time.Millisecond) })
 	}
 }
 
-// lead stops a pump now and then, held or not.
-func (m *month) lead(ctx context.Context, random *rand.Rand, person client.Client) {
+// stop is a person's, of a motor that may be held.
+func (m *month) stop(person client.Client, motor string) {
+	name, asked := person.Conn.Name(), time.Now()
+	request := contracts.Request{OperatorID: name, Reason: "a noise"}
+	var o contracts.Outcome
+	err := person.Operate(m.t.Context(), &request, motor, "stop")
+	if err == nil {
+		o, err = person.Submit(m.t.Context(), request)
+	}
+	m.oracle.stopped(motor, asked, fmt.Sprint(o.Status, " ", o.Message, " ", err))
+	m.oracle.tell(name, o.CommandID, o)
+}
+
+func (m *month) lead(ctx context.Context, random *rand.Rand, person client.Client, motors ...string) {
 	for wait.Sleep(ctx, time.Duration(500+random.IntN(2000))*time.Millisecond) {
-		pump, asked := 1+random.IntN(2), time.Now()
-		request := contracts.Request{OperatorID: "lead", Reason: "a noise"}
-		var o contracts.Outcome
-		err := person.Operate(m.t.Context(), &request, fmt.Sprint("pump-", pump), "stop")
-		if err == nil {
-			o, err = person.Submit(m.t.Context(), request)
-		}
-		m.oracle.stopped(pump, asked, fmt.Sprint(o.Status, " ", o.Message, " ", err))
-		m.oracle.tell("lead", o.CommandID, o)
+		m.stop(person, pick(random, motors...))
 	}
 }
 
 // days are the kinds of day. Each leaves the plant sound again.
 func (m *month) days(random *rand.Rand, electrician client.Client) []func() {
 	t, pass := m.t.(*testing.T), func() { time.Sleep(2 * time.Second) } // which is the work's time, and waits for nothing
-	kill := func(service string) func() {
+	kill := func(services ...string) func() {
 		return func() {
-			defer m.oracle.upset(0)()
-			m.services[service].kill()
+			defer m.oracle.upset("")()
+			for _, service := range services {
+				m.services[service].kill()
+			}
 			time.Sleep(time.Duration(random.IntN(1500)) * time.Millisecond)
-			m.run(service)
+			for _, service := range services {
+				m.run(service)
+			}
 			m.awaitReady()
 		}
 	}
@@ -217,7 +222,11 @@ func (m *month) days(random *rand.Rand, electrician client.Client) []func() {
 		}
 	}
 	return []func(){
-		kill("policy"), kill("modbus"), kill(pick(random, "mcp", "procedures", "assets", "broker")),
+		kill("policy"), kill("modbus"), kill(pick(random, "mcp", "procedures", "assets", "broker")), kill("esp32", pick(random, "ads", "opcua"), "alarms"),
+		func() {
+			defer m.oracle.loseReplies()()
+			pass()
+		},
 		misbehave(modbussim.Faults{Delay: 150 * time.Millisecond}, plcUnit, 4, 5),
 		misbehave(modbussim.Faults{Silent: true}, 1, plcUnit, 4, 5, mixerUnit),
 		func() {
@@ -256,8 +265,18 @@ func (m *month) days(random *rand.Rand, electrician client.Client) []func() {
 			}
 		},
 		func() {
+			// A journal that has run for a while has room to spare in its own files.
+			over := m.oracle.upset("")
+			m.services["policy"].stop()
+			m.run("policy")
+			m.awaitReady()
+			over()
 			m.fill()
 			pass()
+			for range 3 {
+				m.fill()
+				m.stop(electrician, "conveyor-1")
+			}
 			testkit.Must(t, os.Remove(filepath.Join(string(m.store.Dir), "filler")))
 			m.awaitReady()
 		},
@@ -267,8 +286,8 @@ func (m *month) days(random *rand.Rand, electrician client.Client) []func() {
 
 // restore moves the plant to an empty state folder.
 func (m *month) restore() {
-	defer m.oracle.upset(0)()
-	for _, service := range append(monthBystanders, monthServices...) {
+	defer m.oracle.upset("")()
+	for _, service := range monthServices {
 		m.services[service].stop()
 	}
 	backup := filepath.Join(m.t.TempDir(), "plant.tar.gz")
@@ -279,11 +298,31 @@ func (m *month) restore() {
 		testkit.Must(m.t, os.RemoveAll(filepath.Join(string(m.store.Dir), entry.Name())))
 	}
 	m.cli("restore", backup).succeeds()
-	for _, service := range append(monthBystanders, monthServices...) {
+	for _, service := range monthServices {
 		m.run(service)
 	}
 	testkit.Until(m.t, "the journal is accepted", func() bool { return m.cli("audit", "accept", "--reason", "a new disk", "--as", "ann").wait() == 0 })
 	m.awaitReady()
+}
+
+// askOnceMore has a person approve only once a notice has asked her to. The restart renews the ration of those, which the month has used up.
+func (m *month) askOnceMore(ann client.Client) {
+	m.services["alarms"].stop()
+	m.run("alarms")
+	m.awaitReady()
+	c := connectCaller(m.t.(*testing.T), "http://"+m.mcp+"/mcp", m.token)
+	var id string
+	testkit.Until(m.t, "a command is pending", func() bool {
+		id = fmt.Sprint("c", m.ids.Add(1))
+		o, _ := c.outcome("write_device", writeJSON(id, "vfd1", "speed_ref", 1111, ""))
+		return o.Status == contracts.StatusPending
+	})
+	testkit.Until(m.t, "a notice asks for the approval", func() bool { return m.oracle.hasNoticed("claude/" + id) })
+	m.oracle.agree(id, "ann")
+	command, err := ann.CommandNow(m.t.Context(), "claude", id)
+	testkit.Must(m.t, err)
+	o, _ := ann.Decide(m.t.Context(), "", contracts.OrderApprove, command, "as it looks")
+	m.oracle.tell("claude", id, o)
 }
 
 // TestAMonthInAPlant lets agents and people work while the plant has one kind of trouble after another. See [oracle] for what must hold.
@@ -293,22 +332,29 @@ func TestAMonthInAPlant(t *testing.T) {
 	m := newMonth(t)
 	streams := uint64(0)
 	random := func() *rand.Rand { streams++; return rand.New(rand.NewPCG(*campaignSeed, streams)) }
-	ann := m.connect("ann", func(conn *bus.Conn) { go client.FollowTransitions(t.Context(), conn, m.oracle.hear) })
+	ann := m.connect("ann")
+	m.expectEverythingTried()
 
 	ctx, stop := context.WithCancel(t.Context())
 	var working sync.WaitGroup
 	defer working.Wait()
 	defer stop()
-	for _, name := range []string{"early", "late", "night"} {
+	for i, next := range []wish{stationWish, stationWish, stationWish, yardWish, hallWish} {
+		name := fmt.Sprint("agent", i)
 		token, own := m.addAgent(name, "--role", "operator", "--role", "engineer"), random()
-		working.Go(func() { m.agent(ctx, own, name, token) })
+		working.Go(func() { m.agent(ctx, own, name, token, next) })
 	}
-	for _, person := range []struct {
-		work func(context.Context, *rand.Rand, client.Client)
-		as   client.Client
-	}{{m.approver, ann}, {m.fitter, m.connect("fitter")}, {m.lead, m.connect("lead")}} {
+	fitter, mechanic, lead, yardman := m.connect("fitter"), m.connect("mechanic"), m.connect("lead"), m.connect("yardman")
+	for _, work := range []func(*rand.Rand){
+		func(own *rand.Rand) { m.approver(ctx, own, ann) },
+		func(own *rand.Rand) { m.fitter(ctx, own, fitter, stationHolds) },
+		func(own *rand.Rand) { m.fitter(ctx, own, mechanic, otherHolds) },
+		func(own *rand.Rand) { m.lead(ctx, own, lead, "pump-1", "pump-2") },
+		func(own *rand.Rand) { m.lead(ctx, own, yardman, "fan-1-1", "fan-2-1", "conveyor-1", "elevator-1") },
+		func(*rand.Rand) { m.oracle.overheat(ctx) },
+	} {
 		own := random()
-		working.Go(func() { person.work(ctx, own, person.as) })
+		working.Go(func() { work(own) })
 	}
 	fate, electrician := random(), m.connect("electrician")
 	for range *monthRounds {
@@ -320,9 +366,12 @@ func TestAMonthInAPlant(t *testing.T) {
 	}
 	stop()
 	working.Wait()
+	m.askOnceMore(ann)
 
 	testkit.Eventually(t, func() error {
-		if running, err := ann.Running(t.Context()); err != nil || len(running) > 0 {
+		running, err := ann.Running(t.Context())
+		// A fan that was started for two hours runs on.
+		if running = slices.DeleteFunc(running, func(r contracts.Running) bool { return time.Until(r.Until) > time.Hour }); err != nil || len(running) > 0 {
 			return fmt.Errorf("%+v is under way: %w", running, err)
 		}
 		return m.oracle.read(m.cli("audit", "export").succeeds())
