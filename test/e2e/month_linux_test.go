@@ -26,7 +26,7 @@ import (
 )
 
 var (
-	monthRounds = flag.Int("rounds", 1, "how often TestAMonthInAPlant goes through all its kinds of day; 3 make a month")
+	monthRounds = flag.Int("rounds", 1, "how often TestAMonthInAPlant goes through all its kinds of day; 2 make a month")
 	stopWithin  = flag.Duration("stop-within", patience, "how long it lets a stop take, beyond the device's own delay; 1s needs an idle machine")
 )
 
