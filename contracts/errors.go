@@ -19,6 +19,7 @@ const (
 	CodeConflictingRules     = "conflicting_rules"
 	CodeWritesDisabled       = "writes_disabled"
 	CodeUnauthenticated      = "unauthenticated"
+	CodeForbidden            = "forbidden"
 	CodeDeviceUnreachable    = "device_unreachable"
 	CodeDeviceRefused        = "device_refused"
 	CodeStale                = "stale"

@@ -7,6 +7,7 @@ import (
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/history"
 	"github.com/plantbus/plantbus/internal/history/inbox"
+	"github.com/plantbus/plantbus/internal/plant/silos"
 	"github.com/plantbus/plantbus/sdk/config"
 	"github.com/plantbus/plantbus/sdk/tool"
 )
@@ -21,7 +22,7 @@ const (
 const (
 	ToolSilos       = "list_silos"
 	ToolMotors      = "list_motors"
-	ToolThermometry = "get_silo_thermometry"
+	ToolThermometry = silos.ToolThermometry
 )
 
 // AssetPage is the result of either tool that lists.

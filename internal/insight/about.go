@@ -32,7 +32,7 @@ func About(ctx context.Context, c client.Client, text string) (s Subject, err er
 	if text = strings.TrimSuffix(strings.TrimSpace(text), "/*"); text == "" || text == contracts.WholeSite {
 		return s, nil
 	}
-	for _, name := range wholeNames(c.Plant) {
+	for _, name := range WholeNames(c.Plant) {
 		if config.Match(text, name) {
 			s.Names = append(s.Names, name)
 		}
@@ -75,7 +75,8 @@ func areasOf(plant *config.Plant) []string {
 	return tool.Each(plant.Assets.Areas, func(a config.Area) string { return a.Name })
 }
 
-func wholeNames(plant *config.Plant) []string {
+// WholeNames are those of the areas, the devices and the equipment.
+func WholeNames(plant *config.Plant) []string {
 	return append(areasOf(plant), tool.Each(plant.Devices, func(d config.Device) string { return d.Name })...)
 }
 
@@ -99,7 +100,7 @@ func pointsNamed(ctx context.Context, c client.Client, text string) ([]string, e
 	if page.Total > 0 {
 		return tool.Each(page.Found, nameOf), nil
 	}
-	known := wholeNames(c.Plant)
+	known := WholeNames(c.Plant)
 	if isFull && unknown != nil {
 		text = device
 	} else {
@@ -121,6 +122,11 @@ func (s Subject) Has(targets ...string) bool {
 		return target == contracts.WholeSite || s.names.Covers(s.Scopes, target) ||
 			slices.ContainsFunc(s.Scopes, func(scope string) bool { return strings.EqualFold(resolve.Device(scope), target) })
 	})
+}
+
+// IsMovedBy reports whether writing the points would move anything of the subject.
+func (s Subject) IsMovedBy(points []string) bool {
+	return s.Has(points...) || s.Has(s.names.Equipment(points)...)
 }
 
 // HasAlert is [Subject.Has] for an alarm's target, and for what its trouble leaves unobserved.

@@ -225,7 +225,7 @@ func (s *survey) addCommands(ctx context.Context) error {
 	for _, command := range pending {
 		o := command.Outcome
 		target := o.Device + "/" + o.Point + o.Action
-		if s.moves(append(tool.Each(o.Steps, func(step contracts.Step) string { return step.Point }), target)) {
+		if s.area.IsMovedBy(append(tool.Each(o.Steps, func(step contracts.Step) string { return step.Point }), target)) {
 			_, text := CommandWords(s.names, target, o.Summary, o.Value, o.Unit)
 			s.Pending = append(s.Pending, Pending{o.CommandID, command.Request.Principal, shorten(text, 120), o.Needs, local(s.c, o.ExpiresAt)})
 		}
@@ -236,20 +236,13 @@ func (s *survey) addCommands(ctx context.Context) error {
 	}
 	s.Running = []contracts.Running{}
 	for _, r := range running {
-		if s.moves(append(r.Points, r.Target)) {
-			if actions := s.names.Actions(r.Target); actions != nil {
-				r.Target = actions[0].Of.Name
-			}
+		if s.area.IsMovedBy(append(r.Points, r.Target)) {
+			r.Target = cmp.Or(s.names.WiredTo(r.Target), r.Target)
 			r.Since, r.Until, r.Step, r.Points = local(s.c, r.Since), local(s.c, r.Until), shorten(r.Step, 120), nil
 			s.Running = append(s.Running, r)
 		}
 	}
 	return nil
-}
-
-// moves reports whether writing the points would move anything in the area.
-func (s *survey) moves(points []string) bool {
-	return s.area.Has(points...) || s.area.Has(s.names.Equipment(points)...)
 }
 
 func (s *survey) addDevices(ctx context.Context) error {

@@ -15,10 +15,8 @@ const actionReturn = "return"
 
 // CommandWords says what a command does, and to what: equipment by its name, where the write is one of its actions.
 func CommandWords(names *resolve.Names, target, summary string, value contracts.Value, unit string) (subject, text string) {
-	for _, action := range names.Actions(target) {
-		if number, err := contracts.Coerce(contracts.TypeNumber, action.Value); action.Value.Equal(value) || err == nil && number.Equal(value) {
-			return action.Of.Name, action.Name + " " + action.Of.Name
-		}
+	if action, isAction := names.ActionOf(target, value); isAction {
+		return action.Of.Name, action.Name + " " + action.Of.Name
 	}
 	if value.IsZero() {
 		return target, cmp.Or(summary, target)

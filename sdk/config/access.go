@@ -136,17 +136,32 @@ func without[T any](all []T, drop func(T) bool) (rest []T) {
 
 // CheckToolsets refuses a name that no service of the plant can have. An integrator's service may announce any.
 func (p *Plant) CheckToolsets(names []string) error {
-	known := []string{"core"}
+	if slices.ContainsFunc(p.Services, func(s Service) bool { return s.Driver == "" }) {
+		return nil
+	}
+	return p.MissingToolset(names, nil)
+}
+
+// MissingToolset names the first toolset that is neither built in nor among those announced.
+func (p *Plant) MissingToolset(names, announced []string) error {
+	known := append([]string{CoreToolset}, announced...)
 	for _, s := range p.Services {
-		if s.Driver == "" {
-			return nil
+		if s.Driver != "" {
+			known = append(known, p.Toolset(s.Driver))
 		}
-		known = append(known, cmp.Or(p.Kind(s.Driver).Toolset, s.Driver))
 	}
 	for _, name := range names {
 		if !slices.Contains(known, strings.ToLower(name)) {
-			return fmt.Errorf("this plant has no toolset named %.80q%s", name, tool.Hint(name, slices.Values(known)))
+			return fmt.Errorf("this plant has no toolset named %.80q%s", name, tool.Hint(name, slices.Values(slices.Compact(slices.Sorted(slices.Values(known))))))
 		}
 	}
 	return nil
+}
+
+// CoreToolset has the tools that every plant has.
+const CoreToolset = "core"
+
+// Toolset names the tools of a built-in driver.
+func (p *Plant) Toolset(driver string) string {
+	return cmp.Or(p.Kind(driver).Toolset, driver)
 }

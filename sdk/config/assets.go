@@ -204,15 +204,21 @@ func (p *Plant) Members(area string) (members []string) {
 	seen := map[string]bool{}
 	for queue := []string{area}; len(queue) > 0; queue = queue[1:] {
 		within, _ := p.Assets.Area(queue[0])
-		for _, pattern := range within.Members {
-			for _, name := range p.Matching(within, pattern) {
-				if !seen[name] {
-					seen[name], members, queue = true, append(members, name), append(queue, name)
-				}
+		for _, name := range p.DirectMembers(within) {
+			if !seen[name] {
+				seen[name], members, queue = true, append(members, name), append(queue, name)
 			}
 		}
 	}
 	return members
+}
+
+// DirectMembers lists what an area names itself, in the file's order. A name may come twice.
+func (p *Plant) DirectMembers(area Area) (names []string) {
+	for _, member := range area.Members {
+		names = append(names, p.Matching(area, member)...)
+	}
+	return names
 }
 
 // Matching lists what one of an area's members stands for. A * never matches the area itself.

@@ -26,6 +26,12 @@ type Kind struct {
 	Check func(p *Plant) error
 }
 
+// WithToolsUnder sets ToolsKey.
+func (k Kind) WithToolsUnder(key string) Kind {
+	k.ToolsKey = key
+	return k
+}
+
 // MayHaveTool is false if a device lists its tools, and not that one.
 func (p *Plant) MayHaveTool(d Device, name string) bool {
 	return !slices.ContainsFunc(p.Services, func(s Service) bool {

@@ -129,10 +129,7 @@ func inPlantsWords(plant *config.Plant, o contracts.Outcome) string {
 		text += " from " + o.Before.String()
 	}
 	text = strings.TrimSpace(fmt.Sprintf("%s to %s %s", text, o.Value, o.Unit))
-	for _, action := range resolve.New(plant).Actions(point) {
-		if !action.Value.Equal(o.Value) {
-			continue
-		}
+	if action, isAction := resolve.New(plant).ActionOf(point, o.Value); isAction {
 		if text = action.Name + " " + action.Of.Name; action.Of.Description != "" {
 			text += " (" + strings.TrimSuffix(action.Of.Description, ".") + ")"
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/testkit"
 	"github.com/plantbus/plantbus/sdk"
+	"github.com/plantbus/plantbus/sdk/config"
 )
 
 func TestAnApprovalIsNewsOnceAndItsExpiryIsFoundAfterThePolicyWasAway(t *testing.T) {
@@ -43,3 +44,13 @@ func TestAnApprovalIsNewsOnceAndItsExpiryIsFoundAfterThePolicyWasAway(t *testing
 }
 
 func allowWrites(o *sdk.Options) { o.AllowWrites = true }
+
+func TestAnApprovalNamesTheActionHoweverItsValueIsSpelled(t *testing.T) {
+	for spelled, value := range map[contracts.Value]contracts.Value{contracts.Int(1): contracts.Bool(true), contracts.Text("15"): contracts.Int(15)} {
+		start := config.Action{Name: config.Start, Write: config.Write{Point: "plc/word", Value: spelled}}
+		plant := &config.Plant{Assets: config.Assets{Motors: []config.Motor{{Equipment: config.Equipment{Name: "fan", Actions: []config.Action{start}}}}}}
+		if text := inPlantsWords(plant, contracts.Outcome{Device: "plc", Point: "word", Value: value}); text != "start fan" {
+			t.Errorf("with start: %s, it asks to %s", spelled, text)
+		}
+	}
+}

@@ -37,7 +37,7 @@ func (cmd *listCommand) Run(ctx context.Context, env *cli.Env, c client.Client) 
 	}
 	rows := [][]string{{"No alarm is listed."}}
 	if len(list.Alerts) > 0 {
-		rows = alertRows(c.Plant.Timezone, list.Alerts...)
+		rows = alertRows(env, list.Alerts...)
 	}
 	err = env.PrintTable(rows)
 	if len(list.Unobserved) > 0 {
@@ -50,14 +50,14 @@ func (cmd *listCommand) Run(ctx context.Context, env *cli.Env, c client.Client) 
 	if len(list.Watches) > 0 {
 		rows = [][]string{nil, {"WATCH", "BY", "EXPIRES", "CONDITION", "MESSAGE"}}
 		for _, w := range list.Watches {
-			rows = append(rows, []string{w.ID, w.By, w.Expires.In(c.Plant.Timezone).Format(time.RFC3339), w.Condition, w.Message})
+			rows = append(rows, []string{w.ID, w.By, env.TimeText(w.Expires), w.Condition, w.Message})
 		}
 		err = errors.Join(err, env.PrintTable(rows))
 	}
 	return err
 }
 
-func alertRows(zone *time.Location, alerts ...contracts.Alert) [][]string {
+func alertRows(env *cli.Env, alerts ...contracts.Alert) [][]string {
 	rows := [][]string{{"ID", "SEVERITY", "STATE", "SINCE", "DETAIL"}}
 	for _, a := range alerts {
 		state := []string{"cleared", "unacknowledged"}
@@ -68,12 +68,12 @@ func alertRows(zone *time.Location, alerts ...contracts.Alert) [][]string {
 			state[1] = "acknowledged by " + a.AcknowledgedBy
 		}
 		if a.IsShelved() {
-			state = append(state, fmt.Sprintf("shelved by %s until %s", a.Shelved.By, a.Shelved.Until.In(zone).Format(time.RFC3339)))
+			state = append(state, fmt.Sprintf("shelved by %s until %s", a.Shelved.By, env.TimeText(a.Shelved.Until)))
 		}
 		if a.CannotClear != "" {
 			a.Detail += " It cannot clear: " + a.CannotClear + "."
 		}
-		rows = append(rows, []string{a.ID, string(a.Severity), strings.Join(state, ", "), a.Since.In(zone).Format(time.RFC3339), a.Detail})
+		rows = append(rows, []string{a.ID, string(a.Severity), strings.Join(state, ", "), env.TimeText(a.Since), a.Detail})
 	}
 	return rows
 }
@@ -191,7 +191,7 @@ func (s *signed) send(ctx context.Context, env *cli.Env, order contracts.Order) 
 	if alert, err = c.OrderAlert(ctx, alert, order); err != nil {
 		return err
 	}
-	return env.Print(s.Output, alert, alertRows(c.Plant.Timezone, alert))
+	return env.Print(s.Output, alert, alertRows(env, alert))
 }
 
 // choose takes one alarm, and never guesses: a person answers for each that they acknowledge.

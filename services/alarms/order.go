@@ -15,7 +15,6 @@ import (
 const (
 	codeUnknownAlarm = "unknown_alarm"
 	codeAlarmChanged = "alarm_changed"
-	codeForbidden    = "forbidden"
 	journalPatience  = 5 * time.Second
 	// orderLife is how long after it was sent an order can still reach the
 	// journal, whichever way the signer's clock and the policy's differ.
@@ -98,7 +97,7 @@ func (s *server) refuseOutsider(ctx context.Context, o contracts.Order, signed c
 	if answer, err := s.env.Conn.CallSigned(ctx, contracts.Policy, signed.Bytes(), contracts.ChannelRequest, s.env.Conn.Name()); err == nil && answer.Error != nil {
 		return answer.Error
 	}
-	return contracts.Errorf(codeForbidden, "only a person with a role can %s", o.Kind)
+	return contracts.Errorf(contracts.CodeForbidden, "only a person with a role can %s", o.Kind)
 }
 
 func notAboutAnAlarm(o contracts.Order) error {
@@ -126,7 +125,7 @@ func (s *server) vet(o contracts.Order, who contracts.Principal, seen alarm.Alar
 			return refuse("an alarm is shelved for a time above zero and of at most %v, which is alarms.max_shelve", longest)
 		}
 		if !alerts.MayShelve(who, alert) {
-			return contracts.Errorf(codeForbidden, "%s is critical, and only a person with the role approver can shelve it", alert.ID)
+			return contracts.Errorf(contracts.CodeForbidden, "%s is critical, and only a person with the role approver can shelve it", alert.ID)
 		}
 	case contracts.OrderUnshelve:
 		if !alert.IsShelved() {

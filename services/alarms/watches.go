@@ -43,7 +43,7 @@ func (s *server) orderWatch(ctx context.Context, args contracts.AlertOrder) (non
 	vet := func(sent *sentOrder) error { return s.board.vetUnwatch(sent, who) }
 	switch {
 	case o.Principal == contracts.Anonymous || who.Kind != contracts.KindAgent && who.Kind != contracts.KindPerson:
-		return none, contracts.Errorf(codeForbidden, "only an agent or a person can %.40s", o.Kind)
+		return none, contracts.Errorf(contracts.CodeForbidden, "only an agent or a person can %.40s", o.Kind)
 	case o.Kind == contracts.OrderWatch:
 		w, err := newWatch(ctx, s.env.Client(), o)
 		if err != nil {
@@ -227,7 +227,7 @@ func (b *board) vetUnwatch(sent *sentOrder, who contracts.Principal) error {
 	case o.Condition != "":
 		return refuse("an order to end a watch has no condition")
 	case w.By != o.Principal && (who.Kind != contracts.KindPerson || len(who.Roles) == 0):
-		return contracts.Errorf(codeForbidden, "only %s, or a person with a role, can end %s", w.By, w.ID)
+		return contracts.Errorf(contracts.CodeForbidden, "only %s, or a person with a role, can end %s", w.By, w.ID)
 	}
 	sent.Watch = w
 	return nil

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/plant/silos"
 	"github.com/plantbus/plantbus/internal/testkit"
 	"github.com/plantbus/plantbus/internal/testkit/memdriver"
 	"github.com/plantbus/plantbus/internal/testkit/memplant"
@@ -132,8 +133,8 @@ func call[T any](r *rig, tool, args string) (T, error) {
 		contracts.Call{Name: tool, Device: config.AssetsService, Args: json.RawMessage(args)})
 }
 
-func (r *rig) thermometry(silo string) (siloThermometry, error) {
-	return call[siloThermometry](r, "get_silo_thermometry", `{"silo_id":"`+silo+`"}`)
+func (r *rig) thermometry(silo string) (silos.Thermometry, error) {
+	return call[silos.Thermometry](r, "get_silo_thermometry", `{"silo_id":"`+silo+`"}`)
 }
 
 // expectSilo takes the condition, minimum, mean and maximum, the valid probes, and each fault.
@@ -195,7 +196,7 @@ func TestUnobservedSilosNeverLookNormal(t *testing.T) {
 		r.stopField()
 		list, err := call[siloList](r, "list_silos", `{}`)
 		testkit.Must(t, err)
-		if len(list.Silos) != 3 || slices.ContainsFunc(list.Silos, func(s siloSummary) bool { return s.Condition != "unknown" || !s.Max.IsZero() || s.Detail == "" }) {
+		if len(list.Silos) != 3 || slices.ContainsFunc(list.Silos, func(s silos.Summary) bool { return s.Condition != "unknown" || !s.Max.IsZero() || s.Detail == "" }) {
 			t.Errorf("without their driver, the silos are %+v", list.Silos)
 		}
 	})

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/plant/resolve"
 	"github.com/plantbus/plantbus/sdk/config"
 )
 
@@ -105,7 +106,7 @@ func (m *motor) observe(ctx context.Context, from *sources, query contracts.Read
 // feedbackOf falls back on the feedback of a bool command point.
 func (m *motor) feedbackOf(command contracts.Point) signal {
 	if m.Running == "" && command.Feedback != "" && m.Actions[0].Mirrored {
-		return signal{source: input{name: m.Actions[0].Point}.device() + "/" + command.Feedback}
+		return signal{source: resolve.Device(m.Actions[0].Point) + "/" + command.Feedback}
 	}
 	return m.running
 }

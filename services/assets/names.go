@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/plant/resolve"
 	"github.com/plantbus/plantbus/sdk/config"
 	"github.com/plantbus/plantbus/sdk/tool"
 )
@@ -102,7 +103,7 @@ func (c *nameChecker) checkComputed() {
 			}
 			c.problem(dependsOnItself(formulas, key), at, "is computed from itself")
 			for _, point := range formulas[key].Inputs() {
-				if owner, _ := c.plant.Owner(input{name: point}.device()); owner != config.AssetsService || strings.HasPrefix(point, owner+"/") {
+				if owner, _ := c.plant.Owner(resolve.Device(point)); owner != config.AssetsService || strings.HasPrefix(point, owner+"/") {
 					c.checkPoint(at, point, false)
 				}
 			}

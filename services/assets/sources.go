@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/plant/resolve"
 	"github.com/plantbus/plantbus/sdk/bus"
 	"github.com/plantbus/plantbus/sdk/config"
 	"github.com/plantbus/plantbus/sdk/wait"
@@ -33,10 +34,7 @@ type input struct {
 	minInterval, took contracts.Millis
 }
 
-func (in input) device() string {
-	device, _, _ := strings.Cut(in.name, "/")
-	return device
-}
+func (in input) device() string { return resolve.Device(in.name) }
 
 // failed is in without a value. A fault that has no time yet is of now.
 func (in input) failed(fault *contracts.Error) input {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/plant/silos"
 	"github.com/plantbus/plantbus/sdk"
 	"github.com/plantbus/plantbus/sdk/config"
 	"github.com/plantbus/plantbus/sdk/tool"
@@ -21,7 +22,7 @@ func (d *driver) Operations() []sdk.Operation {
 	if d.silos != nil || d.isCentre {
 		operations = append(operations,
 			sdk.Query(tool.Spec("list_silos", `Lists the silos with their grain temperature, limits and motors. "incomplete" means that some probes cannot be read.`, tool.Paged), d.listSilos),
-			sdk.Query(tool.Spec("get_silo_thermometry", "Gives each probe of a silo, and those that are faulted.", tool.Required("silo_id", `"type":"string","minLength":1`, "")), d.getThermometry))
+			sdk.Query(tool.Spec(silos.ToolThermometry, "Gives each probe of a silo, and those that are faulted.", tool.Required("silo_id", `"type":"string","minLength":1`, "")), d.getThermometry))
 	}
 	if d.motors != nil || d.isCentre {
 		operations = append(operations, sdk.Query(tool.Spec("list_motors", "Lists the motors with their state: running, stopped, fault or unknown. Only a stopped motor can be started.",
@@ -44,26 +45,9 @@ func each[A, R any](assets []A, look func(A) R) []R {
 	return results
 }
 
-type siloSummary struct {
-	ID             string          `json:"silo_id"`
-	Description    string          `json:"description,omitzero"`
-	CapacityT      float64         `json:"capacity_t,omitzero"`
-	Condition      string          `json:"condition"`
-	Detail         string          `json:"detail,omitzero"`
-	Min            contracts.Value `json:"min_temp_c"`
-	Avg            contracts.Value `json:"avg_temp_c"`
-	Max            contracts.Value `json:"max_temp_c"`
-	WarnAboveC     float64         `json:"warn_above_c"`
-	CriticalAboveC float64         `json:"critical_above_c"`
-	Total          contracts.Value `json:"sensors_total"`
-	Valid          contracts.Value `json:"sensors_valid"`
-	SampledAt      time.Time       `json:"sampled_at,omitzero"`
-	Motors         []string        `json:"motors"`
-}
-
-func (d *driver) summarize(s *silo, seen observation) siloSummary {
+func (d *driver) summarize(s *silo, seen observation) silos.Summary {
 	p := seen.points
-	summary := siloSummary{
+	summary := silos.Summary{
 		ID: s.Name, Description: s.Description, CapacityT: s.CapacityT, WarnAboveC: s.WarnAboveC, CriticalAboveC: s.CriticalAboveC,
 		Min: p["min_temp_c"].value, Avg: p["avg_temp_c"].value, Max: p["max_temp_c"].value,
 		Total: p["sensors_total"].value, Valid: p["sensors_valid"].value, Motors: []string{},
@@ -92,36 +76,23 @@ func (d *driver) summarize(s *silo, seen observation) siloSummary {
 }
 
 type siloList struct {
-	Silos []siloSummary `json:"silos"`
+	Silos []silos.Summary `json:"silos"`
 	tool.Page
 }
 
 func (d *driver) listSilos(ctx context.Context, _ string, in tool.PageArgs) (siloList, error) {
-	silos, page, err := tool.PageOf(d.silos, in)
+	shown, page, err := tool.PageOf(d.silos, in)
 	if err != nil {
 		return siloList{}, err
 	}
-	return siloList{each(silos, func(s *silo) siloSummary { return d.summarize(s, d.watch(ctx, s)) }), page}, nil
+	return siloList{each(shown, func(s *silo) silos.Summary { return d.summarize(s, d.watch(ctx, s)) }), page}, nil
 }
 
 type siloArgs struct {
 	ID string `json:"silo_id"`
 }
 
-type siloThermometry struct {
-	siloSummary
-	Sensors []sensor `json:"sensors"`
-	Faulted []sensor `json:"faulted_sensors"`
-}
-
-type sensor struct {
-	Point  string          `json:"point"`
-	TempC  contracts.Value `json:"temp_c,omitzero"`
-	Fault  string          `json:"fault,omitzero"`
-	Detail string          `json:"detail,omitzero"`
-}
-
-func (d *driver) getThermometry(ctx context.Context, _ string, in siloArgs) (result siloThermometry, err error) {
+func (d *driver) getThermometry(ctx context.Context, _ string, in siloArgs) (result silos.Thermometry, err error) {
 	s, isSilo := d.byName[in.ID].(*silo)
 	if !isSilo {
 		names := tool.Each(d.silos, func(s *silo) string { return s.Name })
@@ -134,12 +105,12 @@ func (d *driver) getThermometry(ctx context.Context, _ string, in siloArgs) (res
 	if fault := seen.points["max_temp_c"].fault; fault != nil {
 		return result, fault
 	}
-	result = siloThermometry{d.summarize(s, seen), []sensor{}, []sensor{}}
+	result = silos.Thermometry{Summary: d.summarize(s, seen), Sensors: []silos.Sensor{}, Faulted: []silos.Sensor{}}
 	for _, probe := range seen.inputs {
 		if c, fault := celsius(probe); fault != nil {
-			result.Faulted = append(result.Faulted, sensor{Point: probe.name, Fault: fault.Code, Detail: fault.Message})
+			result.Faulted = append(result.Faulted, silos.Sensor{Point: probe.name, Fault: fault.Code, Detail: fault.Message})
 		} else {
-			result.Sensors = append(result.Sensors, sensor{Point: probe.name, TempC: hundredths(c)})
+			result.Sensors = append(result.Sensors, silos.Sensor{Point: probe.name, TempC: hundredths(c)})
 		}
 	}
 	return result, nil

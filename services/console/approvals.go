@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -28,19 +29,11 @@ func runningOn(ctx context.Context, v *visit, subject insight.Subject) answer[[]
 		return answer[[]contracts.Running]{}
 	}
 	all, err := v.client.Running(ctx)
-	return answerOf(slices.DeleteFunc(all, func(r contracts.Running) bool {
-		points := append(slices.Clip(r.Points), r.Target)
-		return !subject.Has(points...) && !subject.Has(v.names.Equipment(points)...)
-	}), err)
+	return answerOf(slices.DeleteFunc(all, func(r contracts.Running) bool { return !subject.IsMovedBy(append(slices.Clip(r.Points), r.Target)) }), err)
 }
 
 // Moved is the equipment that a point moves, or else the point.
-func (f frame) Moved(point string) string {
-	if actions := f.v.names.Actions(point); actions != nil {
-		return actions[0].Of.Name
-	}
-	return point
-}
+func (f frame) Moved(point string) string { return cmp.Or(f.v.names.WiredTo(point), point) }
 
 // MayEnd reports whether the person can end the run of a requester.
 func (f frame) MayEnd(requester string) bool {

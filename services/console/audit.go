@@ -29,18 +29,11 @@ type auditView struct {
 }
 
 type record struct {
-	Seq     int64           `json:"seq"`
-	TS      float64         `json:"ts"`
-	Actor   string          `json:"actor"`
-	Action  string          `json:"action"`
-	Target  string          `json:"target"`
-	Outcome string          `json:"outcome"`
-	Details journal.Details `json:"details"`
+	journal.Entry
+	Seq int64 `json:"seq"`
 	// Fault says how it is not as the policy wrote it.
 	Fault string `json:"-"`
 }
-
-func (r record) Time() time.Time { return time.Unix(int64(r.TS), 0) }
 
 func auditPage(ctx context.Context, v *visit) auditView {
 	a := auditView{Target: v.field("target"), Actor: v.field("actor"), Since: v.field("since")}

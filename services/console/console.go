@@ -49,12 +49,9 @@ type console struct {
 // Run serves until ctx ends.
 func (o Options) Run(ctx context.Context, env *sdk.Env) error {
 	c := &console{env: env, log: env.Log, url: strings.TrimSuffix(o.URL, "/"), secure: strings.HasPrefix(o.URL, "https:"), sessions: loadSessions(filepath.Join(env.Dir, "sessions"), env.Log)}
-	apply, err := c.prepareProvider(env.Plant())
-	if err != nil {
+	if err := oidc.Follow(env, c.provider.Store); err != nil {
 		return err
 	}
-	apply()
-	env.OnReload(c.prepareProvider)
 	return env.Serve(ctx, sdk.Deviceless{
 		Queries: map[string]sdk.Handler{client.OpConsoleURL: func(context.Context, contracts.Query) (any, error) { return o.URL, nil }},
 		Work:    func(ctx context.Context) error { return listen.ServeHTTP(ctx, o.Listener, c.routes(), c.log) },

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/insight"
+	"github.com/plantbus/plantbus/internal/plant/silos"
 	"github.com/plantbus/plantbus/sdk/client"
 	"github.com/plantbus/plantbus/sdk/config"
 	"github.com/plantbus/plantbus/sdk/tool"
@@ -49,45 +49,12 @@ type equipment struct {
 	Detail string
 	// Unconfirmed marks a motor without feedback, whose state is only what it was told.
 	Unconfirmed bool
-	Silo        thermometry
+	Silo        silos.Thermometry
 }
 
 // Class is the colour of its state.
 func (e equipment) Class() string {
 	return map[string]string{"fault": "critical", "critical": "critical", "warning": "warning", "incomplete": "bad", stateUnknown: "bad"}[e.State]
-}
-
-// thermometry is the answer of get_silo_thermometry.
-type thermometry struct {
-	Description string          `json:"description"`
-	Condition   string          `json:"condition"`
-	Avg         contracts.Value `json:"avg_temp_c"`
-	Max         contracts.Value `json:"max_temp_c"`
-	Warn        float64         `json:"warn_above_c"`
-	Critical    float64         `json:"critical_above_c"`
-	Total       contracts.Value `json:"sensors_total"`
-	Valid       contracts.Value `json:"sensors_valid"`
-	SampledAt   time.Time       `json:"sampled_at"`
-	Sensors     []probe         `json:"sensors"`
-	Faulted     []probe         `json:"faulted_sensors"`
-}
-
-type probe struct {
-	Point  string          `json:"point"`
-	TempC  contracts.Value `json:"temp_c"`
-	Fault  string          `json:"fault"`
-	Detail string          `json:"detail"`
-}
-
-// Above is the severity of the highest limit that a probe has passed.
-func (t thermometry) Above(p probe) contracts.Severity {
-	switch c, _ := p.TempC.AsFloat(); {
-	case c > t.Critical:
-		return contracts.SeverityCritical
-	case c > t.Warn:
-		return contracts.SeverityWarning
-	}
-	return ""
 }
 
 // lookAtAll asks about each by itself, so that a silent device leaves only its own equipment unknown.
@@ -115,8 +82,8 @@ func lookAtAll(ctx context.Context, v *visit, names []string) []equipment {
 func lookAt(ctx context.Context, v *visit, name string) (e equipment, err error) {
 	e = equipment{Name: name, Kind: kindOf(v.client.Plant, name)}
 	if e.Kind == kindSilo {
-		call := contracts.Call{Name: "get_silo_thermometry", Device: config.AssetsService}
-		e.Silo, err = client.Call[thermometry](ctx, v.client, config.AssetsService, call, map[string]string{"silo_id": name})
+		call := contracts.Call{Name: silos.ToolThermometry, Device: config.AssetsService}
+		e.Silo, err = client.Call[silos.Thermometry](ctx, v.client, config.AssetsService, call, map[string]string{"silo_id": name})
 		e.State = e.Silo.Condition
 		return e, err
 	}

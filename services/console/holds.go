@@ -7,10 +7,9 @@ import (
 	"strings"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/insight"
 	"github.com/plantbus/plantbus/internal/plant/resolve"
 	"github.com/plantbus/plantbus/sdk/client"
-	"github.com/plantbus/plantbus/sdk/config"
-	"github.com/plantbus/plantbus/sdk/tool"
 )
 
 type holdsView struct {
@@ -20,9 +19,7 @@ type holdsView struct {
 }
 
 func holdsPage(_ context.Context, v *visit) holdsView {
-	plant := v.client.Plant
-	return holdsView{v.field("target"), append(
-		tool.Each(plant.Assets.Areas, func(a config.Area) string { return a.Name }), tool.Each(plant.Devices, func(d config.Device) string { return d.Name })...)}
+	return holdsView{v.field("target"), insight.WholeNames(v.client.Plant)}
 }
 
 // SiteHeld reports whether a hold covers everything.

@@ -7,7 +7,6 @@ import (
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/insight"
 	"github.com/plantbus/plantbus/sdk/client"
-	"github.com/plantbus/plantbus/sdk/config"
 )
 
 // atAGlance is about as many tiles as fit a screen.
@@ -82,7 +81,7 @@ func plantPage(ctx context.Context, v *visit) (o overview) {
 		if !isShown(a.Name) {
 			continue
 		}
-		s, members := section{Name: a.Name, Description: a.Description}, directMembers(c.Plant, a)
+		s, members := section{Name: a.Name, Description: a.Description}, slices.Compact(slices.Sorted(slices.Values(c.Plant.DirectMembers(a))))
 		for _, member := range members {
 			if placed[member] = true; v.names.IsArea(member) {
 				s.Areas = append(s.Areas, member)
@@ -115,13 +114,6 @@ func troubles(all []equipment, devices []client.Device) (found []troubled) {
 		}
 	}
 	return found
-}
-
-func directMembers(plant *config.Plant, area config.Area) (members []string) {
-	for _, pattern := range area.Members {
-		members = append(members, plant.Matching(area, pattern)...)
-	}
-	return slices.Compact(slices.Sorted(slices.Values(members)))
 }
 
 func not(is func(string) bool) func(string) bool { return func(name string) bool { return !is(name) } }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/security/oidc"
-	"github.com/plantbus/plantbus/sdk/config"
 )
 
 const (
@@ -15,15 +14,6 @@ const (
 	// loginLasts is in seconds, and leaves time to look for a second factor.
 	loginLasts = 600
 )
-
-// prepareProvider is the console's part in a reload.
-func (c *console) prepareProvider(plant *config.Plant) (apply func(), err error) {
-	next, err := oidc.Load(plant)
-	return func() {
-		next.Inherit(c.provider.Load())
-		c.provider.Store(next)
-	}, err
-}
 
 // loginCookie keeps a login's secrets in the browser that began it, so that a stranger's attempts take no room here.
 func (c *console) loginCookie(value url.Values, seconds int) *http.Cookie {

@@ -95,7 +95,7 @@ func limitsOf(ctx context.Context, v *visit, point string) (limits []limit) {
 		}
 		if v.client.Remote != nil { // a centre has the limits only with the readings
 			seen, err := lookAt(ctx, v, silo.Name)
-			if silo.WarnAboveC, silo.CriticalAboveC = seen.Silo.Warn, seen.Silo.Critical; err != nil {
+			if silo.WarnAboveC, silo.CriticalAboveC = seen.Silo.WarnAboveC, seen.Silo.CriticalAboveC; err != nil {
 				continue
 			}
 		}

@@ -1,6 +1,7 @@
 package export
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"log/slog"
@@ -54,12 +55,8 @@ func (n *namespace) all(plant *config.Plant, readings []reading) []mqttclient.Me
 	before := n.sent
 	n.sent, n.areas = map[string]sentReading{}, map[string]string{}
 	for _, area := range plant.Assets.Areas {
-		for _, member := range area.Members {
-			for _, name := range plant.Matching(area, member) {
-				if n.areas[name] == "" {
-					n.areas[name] = area.Name + "/"
-				}
-			}
+		for _, name := range plant.DirectMembers(area) {
+			n.areas[name] = cmp.Or(n.areas[name], area.Name+"/")
 		}
 	}
 	messages := n.changes(readings)

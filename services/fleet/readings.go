@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/plant/silos"
 	"github.com/plantbus/plantbus/sdk/tool"
 )
 
@@ -166,11 +167,7 @@ func (s *site) read(q contracts.ReadQuery, now time.Time) (page contracts.ReadPa
 // faultedProbes are those that a silo's temperatures leave out, as of the last
 // report. The lost probe may be the hot one, and a poll does not say that it is lost.
 func (s *site) faultedProbes(device string) (points []string) {
-	var silo struct {
-		Faulted []struct {
-			Point string `json:"point"`
-		} `json:"faulted_sensors"`
-	}
+	var silo silos.Thermometry
 	_ = json.Unmarshal(s.Report.Thermometry[device].Value, &silo) // any other device has none
 	for _, probe := range silo.Faulted {
 		points = append(points, probe.Point)

@@ -78,9 +78,8 @@ func newCatalog(f *facade, toolsets []string) (*catalog, error) {
 		}
 	}
 	c.takeUp(f.env.Plant())
-	// An integrator's service may announce a toolset of any name, at any time.
-	if err := c.checkToolsets(); err != nil && !slices.ContainsFunc(c.services, func(s config.Service) bool { return s.Driver == "" }) {
-		return nil, err
+	if err := f.env.Plant().CheckToolsets(c.toolsets); err != nil {
+		return nil, fmt.Errorf("--toolsets: %w", err)
 	}
 	for _, core := range coreTools() {
 		if c.wants(coreToolset) && !core.Action && !actsAtOnce(core.Name) {
@@ -120,35 +119,21 @@ func (c *catalog) takeUp(plant *config.Plant) {
 	c.own = next
 }
 
-func toolsetOf(kind config.Kind) string { return cmp.Or(kind.Toolset, kind.Name) }
-
 func (c *catalog) wants(toolset string) bool {
 	return c.toolsets == nil || slices.Contains(c.toolsets, strings.ToLower(toolset))
 }
 
-func (c *catalog) checkToolsets() error {
+func (c *catalog) reportMissingToolsets() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	known := map[string]bool{coreToolset: true}
+	var announced []string
 	for _, s := range c.services {
-		if s.Driver != "" {
-			known[toolsetOf(c.f.env.Plant().Kind(s.Driver))] = true
-		}
 		for _, op := range c.manifests[s.Name].operations {
-			known[strings.ToLower(op.Toolset)] = true
+			announced = append(announced, strings.ToLower(op.Toolset))
 		}
 	}
-	for _, name := range c.toolsets {
-		if !known[name] {
-			return fmt.Errorf("--toolsets: this plant has no toolset named %.80q%s", name, tool.Hint(name, maps.Keys(known)))
-		}
-	}
-	return nil
-}
-
-func (c *catalog) reportMissingToolsets() {
-	if err := c.checkToolsets(); err != nil {
-		c.f.log.Warn("a toolset stays unlisted until a service announces it", "cause", err)
+	if err := c.f.env.Plant().MissingToolset(c.toolsets, announced); err != nil {
+		c.f.log.Warn("one of --toolsets stays unlisted until a service announces it", "cause", err)
 	}
 }
 

@@ -4,19 +4,20 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/audit/journal"
 	"github.com/plantbus/plantbus/internal/insight"
 	"github.com/plantbus/plantbus/internal/plant/resolve"
 	"github.com/plantbus/plantbus/sdk/client"
+	"github.com/plantbus/plantbus/sdk/config"
 	"github.com/plantbus/plantbus/sdk/tool"
 )
 
 const (
-	coreToolset       = "core"
+	coreToolset       = config.CoreToolset
 	toolGetCommand    = "get_command"
 	toolCancelCommand = "cancel_command"
 	// asideTimeout bounds a question to the policy that a result can do without.
@@ -205,11 +206,9 @@ func getAuditLog(ctx context.Context, c client.Client, args arguments) (any, err
 	}
 	// A record's ts is in Unix seconds, which a model misreads.
 	for i, record := range page.Records {
-		var stamp struct {
-			Seconds float64 `json:"ts"`
-		}
-		if json.Unmarshal(record, &stamp) == nil {
-			at := time.UnixMicro(int64(math.Round(stamp.Seconds * 1e6))).In(zone)
+		var entry journal.Entry
+		if _ = json.Unmarshal(record, &entry); entry.Seconds > 0 { // an edited record shows what can be read of it
+			at := entry.Time().In(zone)
 			page.Records[i] = joinObjects([]byte(`{"time":"`+at.Format(time.RFC3339Nano)+`"}`), record)
 		}
 	}

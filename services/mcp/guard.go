@@ -28,9 +28,9 @@ func refuseWebPages(next http.Handler) http.Handler {
 		_, originHost, _ := strings.Cut(origin, "://")
 		switch {
 		case arrival != nil && arrival.IP.IsLoopback() && !isLocal:
-			refuse(w, http.StatusForbidden, "forbidden", "on a loopback address the Host header must be localhost or that address, not %.80q", r.Host)
+			refuse(w, http.StatusForbidden, contracts.CodeForbidden, "on a loopback address the Host header must be localhost or that address, not %.80q", r.Host)
 		case origin != "" && (originHost != r.Host || !isLocal && !isAddress):
-			refuse(w, http.StatusForbidden, "forbidden", "requests from the web origin %.80q are refused", origin)
+			refuse(w, http.StatusForbidden, contracts.CodeForbidden, "requests from the web origin %.80q are refused", origin)
 		default:
 			next.ServeHTTP(w, r)
 		}
@@ -90,7 +90,7 @@ func (s *httpServer) authenticate(w http.ResponseWriter, r *http.Request) (calle
 		s.f.log.Warn("a token cannot be checked", "cause", err)
 		refuse(w, http.StatusServiceUnavailable, contracts.CodeServiceOffline, "the token cannot be checked, since %v", oidc.ErrProviderDown)
 	case errors.Is(err, errNotAdmitted):
-		refuse(w, http.StatusForbidden, "forbidden", "%v", err)
+		refuse(w, http.StatusForbidden, contracts.CodeForbidden, "%v", err)
 	default:
 		w.Header().Set("WWW-Authenticate", s.f.guests.challenge()+`, error="invalid_token"`)
 		refuse(w, http.StatusUnauthorized, contracts.CodeUnauthenticated, "%.400s", err.Error())

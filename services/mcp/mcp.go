@@ -20,6 +20,7 @@ import (
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/monitor/metric"
 	"github.com/plantbus/plantbus/internal/monitor/version"
+	"github.com/plantbus/plantbus/internal/security/oidc"
 	"github.com/plantbus/plantbus/sdk"
 	"github.com/plantbus/plantbus/sdk/client"
 	"github.com/plantbus/plantbus/sdk/config"
@@ -158,12 +159,9 @@ func run(ctx context.Context, env *sdk.Env, options Options, limits limits) (err
 	var serve func(context.Context) error
 	if options.Listener != nil {
 		f.guests.address = options.URL
-		apply, err := f.guests.prepare(env.Plant())
-		if err != nil {
+		if err := oidc.Follow(env, f.guests.take); err != nil {
 			return err
 		}
-		apply()
-		env.OnReload(f.guests.prepare)
 		if !options.Replica { // a presence has one client id, which replicas would take from each other
 			conn.SetPresence(contracts.Presence{})
 			env.ServeQueries(ctx, func(_ context.Context, query contracts.Query) (any, error) {

@@ -13,7 +13,6 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/security/oidc"
-	"github.com/plantbus/plantbus/sdk/config"
 )
 
 const (
@@ -33,16 +32,14 @@ type guests struct {
 	latest  map[caller]oidc.Identity
 }
 
-func (g *guests) prepare(plant *config.Plant) (apply func(), err error) {
-	next, err := oidc.Load(plant)
-	return func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		if next.Inherit(g.provider); next == nil || g.provider == nil || next.Issuer != g.provider.Issuer {
-			g.latest = map[caller]oidc.Identity{}
-		}
-		g.provider, g.byToken = next, map[string]oidc.Identity{}
-	}, err
+// take has every token checked anew, and ends the sessions of another provider's agents.
+func (g *guests) take(next *oidc.Provider) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if next == nil || g.provider == nil || next.Issuer != g.provider.Issuer {
+		g.latest = map[caller]oidc.Identity{}
+	}
+	g.provider, g.byToken = next, map[string]oidc.Identity{}
 }
 
 // current is nil where no agent may come by the provider.

@@ -85,5 +85,5 @@ func (f *facade) readResource(ctx context.Context, device string) (*gosdk.ReadRe
 	if err != nil {
 		return nil, err
 	}
-	return &gosdk.ReadResourceResult{Contents: []*gosdk.ResourceContents{{Text: string(text)}}}, nil
+	return &gosdk.ReadResourceResult{Contents: []*gosdk.ResourceContents{{Text: string(tool.InZone(text, v.Plant.Timezone))}}}, nil
 }

@@ -20,10 +20,10 @@ const toolRequestTagWrite, toolConfirmTagWrite = "request_tag_write", "confirm_t
 // machines names the devices whose every write waits for a confirmation, and their driver's toolset.
 func machines(plant *config.Plant) (names []string, toolset string) {
 	for _, s := range plant.Services {
-		if kind := plant.Kind(s.Driver); kind.TwoStep {
+		if plant.Kind(s.Driver).TwoStep {
 			for _, d := range plant.Devices {
 				if d.Service == s.Name {
-					names, toolset = append(names, d.Name), toolsetOf(kind)
+					names, toolset = append(names, d.Name), plant.Toolset(s.Driver)
 				}
 			}
 		}

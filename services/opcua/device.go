@@ -15,6 +15,7 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/sdk/tool"
+	"github.com/plantbus/plantbus/sdk/wait"
 )
 
 var errMoved = errors.New("the server's nodes have changed, and are looked up again")
@@ -178,10 +179,7 @@ func (d *device) remember(learned map[string]remembered) {
 	if err = cmp.Or(err, d.env.WriteFile(d.memoryFile(), data)); err != nil {
 		d.env.Log.Error("what is known of the nodes could not be stored", "device", d.name, "cause", err)
 	}
-	select {
-	case d.serving.Load().changed <- struct{}{}:
-	default:
-	}
+	wait.Wake(d.serving.Load().changed)
 }
 
 func (p *profile) sources() []string {

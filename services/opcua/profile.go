@@ -23,11 +23,7 @@ const (
 )
 
 // Kind is how the section is read.
-var Kind = func() config.Kind {
-	kind := config.Driver(section, "server_certificate", "security", "stale_after")
-	kind.ToolsKey = "methods"
-	return kind
-}()
+var Kind = config.Driver(section, "server_certificate", "security", "stale_after").WithToolsUnder("methods")
 
 // login is all that a connection rests on.
 type login struct {

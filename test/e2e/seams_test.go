@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	gosdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/testkit"
 )
@@ -164,6 +166,9 @@ func TestTheCommandLineKeepsThePlantsClockAndTellsOfADisabledWatch(t *testing.T)
 	_, at := p.up("--allow-writes")
 	a := asker{t, agentSession(t, at.MCP, p.token, "")}
 	a.await("list_registers", `{"device":"mixer"}`, `"labels":["idle","busy"]`)
+	resource, err := a.ReadResource(t.Context(), &gosdk.ReadResourceParams{URI: "plantbus://mill/devices/gauge"})
+	testkit.Must(t, err)
+	testkit.Contains(t, resource.Contents[0].Text, "+05:45")
 	p.cli("hold", "mixer/trim", "--as", "ann", "--reason", "a test").succeeds()
 	stamp := regexp.MustCompile(`\d\d:\d\d:\d\d[.\d]*(Z|[-+]\d\d:\d\d)`)
 	for _, line := range []string{"write mixer pump true --as claude --execute --reason test", "pending", "holds", "status mixer", "read mixer speed"} {

@@ -117,6 +117,20 @@ func (n *Names) Actions(point string) (actions []Action) {
 	return actions
 }
 
+// ActionOf finds the action that writing a value to a point is. The file may spell a bool as 1, or a number in quotes.
+func (n *Names) ActionOf(point string, value contracts.Value) (Action, bool) {
+	kind := contracts.TypeNumber
+	if _, isBool := value.AsBool(); isBool {
+		kind = contracts.TypeBool
+	}
+	for _, action := range n.Actions(point) {
+		if same, err := contracts.Coerce(kind, action.Value); action.Value.Equal(value) || err == nil && same.Equal(value) {
+			return action, true
+		}
+	}
+	return Action{}, false
+}
+
 // Together lists a point, and then the others that move the same equipment, such as its stop button.
 func (n *Names) Together(point string) []string {
 	points := []string{point}

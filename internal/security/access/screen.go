@@ -30,7 +30,7 @@ type question struct {
 	next        client.Asker
 }
 
-var errClosed = contracts.Errorf("forbidden", "that concerns the whole plant, and your roles are limited to some areas")
+var errClosed = contracts.Errorf(contracts.CodeForbidden, "that concerns the whole plant, and your roles are limited to some areas")
 
 func (s screen) Query(service, op string, args json.RawMessage, next client.Asker) (answer json.RawMessage, err error) {
 	q := question{s, service, op, args, next}

@@ -8,6 +8,7 @@ import (
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/history"
 	"github.com/plantbus/plantbus/internal/plant/alerts"
+	"github.com/plantbus/plantbus/internal/plant/silos"
 	"github.com/plantbus/plantbus/sdk/config"
 	"github.com/plantbus/plantbus/sdk/tool"
 )
@@ -25,7 +26,7 @@ var sifted = map[string]func(question, contracts.Call) (json.RawMessage, error){
 	config.HistorianService + "/" + history.ToolChanges:       question.callInPart,
 	config.HistorianService + "/" + history.ToolHistory:       naming("device"),
 	config.HistorianService + "/" + history.ToolAlarmPast:     listOf("events", func(s screen, e entry) bool { return s.showsAlert(e.Alert) }),
-	assetsService + "/get_silo_thermometry":                   naming("silo_id"),
+	assetsService + "/" + silos.ToolThermometry:               naming("silo_id"),
 	assetsService + "/list_silos":                             listOf("silos", func(s screen, e entry) bool { return s.sees(e.Silo) }),
 	assetsService + "/list_valves":                            listOf("valves", func(s screen, e entry) bool { return s.sees(e.Valve) }),
 	assetsService + "/list_motors":                            listOf("motors", func(s screen, e entry) bool { return s.sees(e.Motor) }),

@@ -19,6 +19,7 @@ import (
 	gooidc "github.com/coreos/go-oidc/v3/oidc"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/sdk"
 	"github.com/plantbus/plantbus/sdk/config"
 )
 
@@ -50,8 +51,8 @@ type Provider struct {
 	failedAt   time.Time
 }
 
-// Load returns nil for a plant without a provider. It asks nothing, and leaves the client's secret unread.
-func Load(plant *config.Plant) (*Provider, error) {
+// load returns nil for a plant without a provider. It asks nothing, and leaves the client's secret unread.
+func load(plant *config.Plant) (*Provider, error) {
 	keys := plant.OIDC
 	if !keys.Node.Exists() {
 		return nil, nil //nolint:nilnil // having none is no error
@@ -72,9 +73,9 @@ func Load(plant *config.Plant) (*Provider, error) {
 	return p, c.Err()
 }
 
-// Check is [Load] for `plantbus check`, with the client's secret.
+// Check validates the keys for `plantbus check`, the client's secret too.
 func Check(plant *config.Plant) error {
-	_, err := Load(plant)
+	_, err := load(plant)
 	return errors.Join(err, config.Decode(plant.OIDC.ClientSecret, new(string)))
 }
 
@@ -87,8 +88,27 @@ func isSafe(address string) bool {
 	return u.Scheme == "https" || u.Scheme == "http" && (ip.IsLoopback() || u.Hostname() == "localhost")
 }
 
-// Inherit takes over what is known of the same provider, so that a reload does not need it to be up.
-func (p *Provider) Inherit(earlier *Provider) {
+// Follow gives take the plant's provider now, and again at each reload. That is nil where there is none.
+func Follow(env *sdk.Env, take func(*Provider)) error {
+	var current *Provider
+	prepare := func(plant *config.Plant) (apply func(), err error) {
+		next, err := load(plant)
+		return func() {
+			next.inherit(current)
+			current = next
+			take(next)
+		}, err
+	}
+	apply, err := prepare(env.Plant())
+	if err == nil {
+		apply()
+		env.OnReload(prepare)
+	}
+	return err
+}
+
+// inherit takes over what is known of the same provider, so that a reload does not need it to be up.
+func (p *Provider) inherit(earlier *Provider) {
 	if p != nil && earlier != nil && p.Issuer == earlier.Issuer {
 		earlier.mu.Lock()
 		defer earlier.mu.Unlock()
@@ -133,7 +153,7 @@ func (p *Provider) identify(token *gooidc.IDToken, claims map[string]any) (Ident
 	if token.Subject == "" || len(name) > 120 || strings.ContainsFunc(name, func(r rune) bool { return r == '/' || r == '~' || !unicode.IsGraphic(r) || unicode.IsSpace(r) }) {
 		return Identity{}, fmt.Errorf("the token's name %.60q cannot stand in the audit log", name)
 	}
-	if issuer, _ := url.Parse(p.Issuer); !strings.Contains(name, "@") { // Load has parsed it
+	if issuer, _ := url.Parse(p.Issuer); !strings.Contains(name, "@") { // load has parsed it
 		name += "@" + issuer.Hostname()
 	}
 	groups, isList := claims[p.groupsClaim].([]any)
