@@ -175,6 +175,7 @@ func (f *Feed) Lost(cause error) {
 	}
 }
 
+// heard keeps the device online until then, at least.
 func (d *device) heard(upUntil time.Time) {
 	d.mu.Lock()
 	wasLost := d.link.lost

@@ -30,7 +30,7 @@ const (
 // Kinds are in the order in which they keep their place in an answer that is cut.
 var Kinds = []string{KindAlarm, KindNote, KindHold, KindCommand, KindConfiguration, KindConnection, KindChangedElsewhere, KindState}
 
-// fewestFolded leaves two alike apart, since their times are then worth more than the room.
+// fewestFolded is how many repeats it takes to fold them. Two are worth showing, each with its time.
 const fewestFolded = 3
 
 // Event is one thing that happened or, with a Count, the first of several alike.
@@ -42,7 +42,8 @@ type Event struct {
 	Count    int       `json:"count,omitzero"`
 	LastTime time.Time `json:"last_time,omitzero"`
 
-	// at orders events within a second. Those with the same alike are repeats, and those with the same similar nearly so.
+	// at orders events within a second. Events with the same alike are folded into one, and
+	// those with the same similar are too if the answer would otherwise not fit.
 	at             time.Time
 	alike, similar string
 	// rank is its kind's place in Kinds, or that of a kind that matters as much.

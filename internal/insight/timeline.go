@@ -19,14 +19,14 @@ import (
 	"github.com/plantbus/plantbus/sdk/tool"
 )
 
-// timeline gathers the events of a period from the three that keep them.
+// timeline gathers the events of a period from the audit log, the alarm history and the history of values.
 type timeline struct {
 	c            client.Client
 	subject      Subject
 	names        *resolve.Names
 	since, until time.Time
 	kinds        []string
-	// most, if it is set, is how many of the newest are wanted from the log and from the alarms.
+	// most, if it is set, limits the log and the alarms to that many of their newest entries.
 	most int
 	// notShadow leaves out the commands of agents on trial.
 	notShadow      bool

@@ -118,7 +118,7 @@ func approvalChanges(ctx context.Context, c client.Client, open []webhook.Approv
 	return changed
 }
 
-// inPlantsWords completes "it asks to".
+// inPlantsWords says what a command does, as the end of the sentence "NAME asks to ...".
 func inPlantsWords(plant *config.Plant, o contracts.Outcome) string {
 	if o.Point == "" {
 		return describeAction(o)

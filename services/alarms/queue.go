@@ -9,7 +9,7 @@ import (
 	"github.com/plantbus/plantbus/services/alarms/internal/webhook"
 )
 
-// place is how far a receiver has got. Its JSON is a stored format.
+// place is how far a receiver has got through the outbox. Its JSON is a stored format.
 type place struct {
 	Format webhook.Format `json:"format"`
 	Mark   string         `json:"mark"`
@@ -104,7 +104,7 @@ func (b *board) mergeQueues(file *stored, takePlaces bool) {
 	}
 }
 
-// All down to nextPost is called with b.mu held.
+// What follows, up to and without nextPost, is called with b.mu held.
 
 func (b *board) wakeQueues() {
 	for _, q := range b.queues {

@@ -68,7 +68,7 @@ func (b *board) tryBegin(o contracts.Order, digest string, vet func(*sentOrder) 
 	return sent, nil
 }
 
-// doubt leaves an order to whoever searches the journal.
+// doubt marks an order that the policy has not answered, so that settleOrders looks for it in the journal.
 func (b *board) doubt(sent *sentOrder) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -88,7 +88,7 @@ func readWrites(e *config.Equipment) (err error) {
 	return err
 }
 
-// restOf is a motor's stop on its command point, and for a button the opposite of its press.
+// restOf is the safe value of one of the equipment's points: a motor's stop on its command point, and for a button the opposite of its press.
 func restOf(e *config.Equipment, point string) contracts.Value {
 	if second := e.Actions[1]; isLatched(e) && strings.EqualFold(second.Point, point) {
 		if second.Name == config.Stop {

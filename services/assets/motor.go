@@ -13,7 +13,7 @@ import (
 	"github.com/plantbus/plantbus/sdk/config"
 )
 
-// The states of a motor. The last is the lack of one, and no point has it as a value.
+// The states of a motor. Only tools say unknown: the point then has a fault instead.
 const (
 	stateRunning = "running"
 	stateStopped = "stopped"
@@ -31,7 +31,7 @@ func newMotor(m config.Motor) *motor {
 	return &motor{m, &agreement{}, signalOf(m.Running), signalOf(m.Fault), signalOf(m.Remote)}
 }
 
-// agreement is what equipment remembers, also across a reload.
+// agreement times how long equipment's feedback has differed from its command, also across a reload.
 type agreement struct {
 	mu sync.Mutex
 	// agreed is when the feedback was last asked for and found to follow the command.

@@ -3,7 +3,6 @@ package assets
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/condition"
@@ -45,7 +44,7 @@ func (w *wiring) need(points ...string) {
 
 func (w *wiring) read() { w.from.read(w.ctx, w.inputs, w.query) }
 
-// point is for after read.
+// point is a needed point's value, once read has been called.
 func (w *wiring) point(name string) derived {
 	in := w.inputs[w.places[name]]
 	return whole(in.value, in)
@@ -78,7 +77,7 @@ func (s signal) points() []string {
 	return nil
 }
 
-// of makes the signal a bool, or a fault.
+// of is the signal's state once w has been read: a bool, or a fault.
 func (s signal) of(w *wiring) derived {
 	if s.formula != nil {
 		return evaluate(s.formula, w.point)
@@ -95,7 +94,7 @@ func (s signal) of(w *wiring) derived {
 	return d
 }
 
-// trip is of for a fault input, which may be a drive's fault code. Without one,
+// trip is [signal.of] for a fault input, which may be a drive's fault code. Without one,
 // equipment is known not to have tripped only while its feedback can be seen.
 func (s signal) trip(w *wiring, feedback derived) derived {
 	if !s.exists() {
@@ -141,7 +140,7 @@ func combine(value contracts.Value, parts ...derived) derived {
 	return d
 }
 
-// whole is combine for inputs.
+// whole is value, unless one of the inputs that it was computed from has a fault.
 func whole(value contracts.Value, inputs ...input) derived {
 	for _, in := range inputs {
 		if in.fault != nil {
@@ -152,63 +151,3 @@ func whole(value contracts.Value, inputs ...input) derived {
 }
 
 func isOn(v contracts.Value) bool { return v == contracts.Bool(true) }
-
-// order is what equipment has been told, as far as its command point shows that.
-type order struct {
-	// derived is true for the first action, start or open, and false for the second. It is
-	// empty for buttons, for any other value of a control word, and under local control.
-	derived
-	command input
-}
-
-func (o order) stands() bool { return o.from != nil }
-
-// isLatched reports whether one point keeps the last start or stop, or open or close.
-func isLatched(e *config.Equipment) bool {
-	return strings.EqualFold(e.Actions[0].Point, e.Actions[1].Point) && e.Actions[0].For == 0 && e.Actions[1].For == 0
-}
-
-// wireOrder has the command point read, if that tells anything.
-func (w *wiring) wireOrder(e *config.Equipment, remote signal) (o order) {
-	if isLatched(e) {
-		if o.command = w.find(e.Actions[0].Point); !o.command.spec.NoReadBack {
-			w.add(e.Actions[0].Point, o.command)
-			w.need(remote.points()...)
-		}
-	}
-	return o
-}
-
-// readOrder is for after read. hasFeedback says that something else can tell the state.
-func (w *wiring) readOrder(e *config.Equipment, o order, remote signal, hasFeedback bool) order {
-	if !isLatched(e) || o.command.spec.NoReadBack || hasFeedback && remote.exists() && remote.of(w).value == contracts.Bool(false) {
-		return o
-	}
-	if o.derived = w.point(e.Actions[0].Point); o.fault != nil {
-		return o
-	}
-	o.command = o.from[0]
-	for i, action := range e.Actions[:2] {
-		asBool, err := contracts.Coerce(contracts.TypeBool, o.command.value)
-		if action.Value.Equal(o.command.value) || err == nil && sameBool(asBool, action.Value) {
-			o.value = contracts.Bool(i == 0)
-			return o
-		}
-	}
-	if o.derived = (derived{}); !hasFeedback || e.Actions[0].Mirrored {
-		o.derived = whole(o.value, o.command.failed(contracts.Errorf(contracts.CodeBadReading, "it reads %.40s, which is neither on nor off", o.command.value)))
-	}
-	return o
-}
-
-func sameBool(b, value contracts.Value) bool {
-	other, err := contracts.Coerce(contracts.TypeBool, value)
-	return err == nil && other == b
-}
-
-// unseen is the feedback of equipment that has none, and whose command cannot be read back.
-func (w *wiring) unseen(o order) derived {
-	in := o.command.failed(contracts.Errorf(contracts.CodeBadReading, "it cannot be read back, and there is no feedback"))
-	w.inputs = append(w.inputs, in)
-	return whole(contracts.Value{}, in)
-}

@@ -110,7 +110,7 @@ func decide(ctx context.Context, v *visit) notice {
 	return notice{Kind: kindMind, Text: fmt.Sprintf("The command is %s: %s", words(outcome.Status), forPeople(outcome.Message, v.client.Plant.Timezone))}
 }
 
-// approved has a tick only for a command that was, or is being, carried out.
+// approved words an approval's outcome. It shows success only for a command that was, or is being, carried out.
 func approved(v *visit, o contracts.Outcome) notice {
 	why := forPeople(o.Message, v.client.Plant.Timezone)
 	switch {

@@ -21,7 +21,7 @@ const (
 	trendsAtOnce  = 2
 )
 
-// lateReading blames nobody: a service waits for its device, and then seems as silent as that.
+// lateReading names no cause, since a service that waits for a silent device looks like a silent service.
 const lateReading = "no reading has come in time"
 
 func isLate(err error) bool {

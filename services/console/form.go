@@ -34,7 +34,7 @@ func refused(format string, args ...any) notice {
 	return notice{Kind: kindRefused, Text: fmt.Sprintf(format, args...)}
 }
 
-// failure does not say that nothing was done where nobody knows.
+// failure words an error. After a timeout it does not claim that nothing was done.
 func (v *visit) failure(err error) notice {
 	why := forPeople(err.Error(), v.client.Plant.Timezone)
 	if isLate(err) {
@@ -43,7 +43,7 @@ func (v *visit) failure(err error) notice {
 	return refused("%s", capital(why))
 }
 
-// unless is n, or the failure if there is one.
+// unless returns n, unless there is an error to tell of.
 func (v *visit) unless(err error, n notice) notice {
 	if err != nil {
 		return v.failure(err)

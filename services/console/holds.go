@@ -59,7 +59,7 @@ func orderHold(ctx context.Context, v *visit) notice {
 	return refused("A hold can be placed or released.")
 }
 
-// holdsNow does not keep a hold waiting.
+// holdsNow asks only briefly, so that placing a hold is not kept waiting.
 func holdsNow(ctx context.Context, v *visit) ([]contracts.Hold, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()

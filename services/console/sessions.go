@@ -45,8 +45,8 @@ func (s session) expired() bool {
 	return time.Since(s.Began) > sessionLasts || time.Since(s.seen) > sessionIdles
 }
 
-// sessions have a file each, named by the digest of their token. So the folder
-// opens nothing, and a full disk keeps nobody from logging out.
+// sessions have a file each, named by the digest of their token. So whoever reads the
+// folder cannot log in with it, and logging out needs no room on the disk.
 type sessions struct {
 	dir string
 	log *slog.Logger

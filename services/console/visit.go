@@ -63,7 +63,7 @@ func (c *console) person(name string) (contracts.Principal, error) {
 	return p, err
 }
 
-// enrolment is another for a person who has been rekeyed, or revoked and added again.
+// enrolment is a digest that changes when a person is rekeyed, or revoked and added again.
 func enrolment(p contracts.Principal) string {
 	return contracts.Digest(append([]byte(p.SecretHash), p.PublicKey...))
 }

@@ -80,7 +80,7 @@ func (s *service) work(ctx context.Context) error {
 	return nil
 }
 
-// collect never waits for a receiver.
+// collect updates the table, and queues its changes for each sender. It never waits for a receiver.
 func (s *service) collect(items []inbox.Item) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -107,7 +107,7 @@ func (s *service) collect(items []inbox.Item) {
 	s.table.changes = nil
 }
 
-// alarms leaves a broker a minute to restart in.
+// alarms reports a receiver only after a minute, which lets a broker restart.
 func (s *service) alarms() (alarms []contracts.Alarm) {
 	for _, sender := range s.senders {
 		if t := sender.trouble.Load(); t != nil && time.Since(t.since) > time.Minute {

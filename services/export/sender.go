@@ -21,10 +21,10 @@ const (
 type format interface {
 	// connect begins a connection, and returns its will too. It calls sendAll whenever the receiver asks for that.
 	connect(ctx context.Context, b mqttclient.Broker, sendAll func()) (*mqttclient.Conn, mqttclient.Message, error)
-	// all begins anew with these readings, and changes goes on from there.
+	// all sends the whole state, as after a connection or a reload, and changes what has happened since.
 	all(plant *config.Plant, readings []reading) []mqttclient.Message
 	changes(readings []reading) []mqttclient.Message
-	// farewell comes before the will, when the service stops.
+	// farewell is what is sent, before the will, when the service stops in good order.
 	farewell() []mqttclient.Message
 }
 

@@ -25,7 +25,7 @@ type edgeNode struct {
 }
 
 func newEdgeNode(r receiver, ignored prometheus.Counter) *edgeNode {
-	// The will of an earlier process may still come, so the count does not begin where that one's did.
+	// The will of an earlier process may still come. bdSeq starts from the clock, so that a host can tell the two apart.
 	return &edgeNode{address: sparkplug.Address{Group: r.Group, Node: r.Node}, ignored: ignored, session: uint8(time.Now().UnixMilli())}
 }
 

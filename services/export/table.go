@@ -14,7 +14,7 @@ import (
 // refresh is how often a value that has not changed is sent again, so that a receiver can tell its age.
 const refresh = time.Minute
 
-// reading is what is known of a point. One without a quality says that the point is gone.
+// reading is what is known of a point. An empty quality says that the point has been removed.
 type reading struct {
 	device, point string
 	spec          inbox.Spec
@@ -26,7 +26,8 @@ type reading struct {
 
 type entry struct {
 	reading
-	service     string
+	service string
+	// until is when the reading turns stale, and sent when it was last among the changes.
 	until, sent time.Time
 }
 
@@ -92,7 +93,7 @@ func (t *table) note(e *entry, r reading, now time.Time) {
 	e.reading = r
 }
 
-// fail takes the value from each good point that is meant.
+// fail gives that quality, and no value, to each good point that meant selects.
 func (t *table) fail(quality string, now time.Time, meant func(*entry) bool) {
 	for _, points := range t.devices {
 		for _, e := range points {

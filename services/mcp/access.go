@@ -57,6 +57,6 @@ func (f *facade) reportUse(ctx context.Context, c caller) {
 	go func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), asideTimeout)
 		defer cancel()
-		_, _ = f.env.Client().Grants(ctx, c.name) // any question will do
+		_, _ = f.env.Client().Grants(ctx, c.name) // any question makes the policy note the use
 	}()
 }

@@ -19,7 +19,7 @@ type device struct {
 	// retired is closed when a reload has replaced the device.
 	retired chan struct{}
 
-	// down is why it has no values.
+	// down is why it has no values, and nil while it has.
 	down error
 	// latest is kept for a feed that begins later, as each does after a birth.
 	latest map[string]kept
@@ -89,7 +89,8 @@ func (d *device) lose(cause error) {
 	}
 }
 
-// vouch is called while the broker answers. A Sparkplug device reports only changes, and the broker would tell of its death.
+// vouch keeps a Sparkplug device's values current while the broker answers: the device
+// reports only changes, and the broker would publish its death.
 func (d *device) vouch() {
 	if d.isSparkplug() && d.keys.StaleAfter == 0 {
 		d.alive()

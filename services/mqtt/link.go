@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	chorePause = 100 * time.Millisecond
-	pingPause  = 2 * time.Second
+	tendPause = 100 * time.Millisecond
+	pingPause = 2 * time.Second
 )
 
 // link keeps one broker connected, for all the devices on it.
@@ -88,12 +88,12 @@ func (l *link) session(ctx context.Context) {
 	}
 }
 
-// tend does all that waits for the broker, until the connection ends.
+// tend subscribes, asks for rebirths and pings, until the connection ends. These wait for the broker, which receive must not.
 func (l *link) tend(ctx context.Context, conn *mqttclient.Conn) error {
 	l.mu.Lock()
 	l.conn, l.unsubscribed = conn, l.devices
 	l.mu.Unlock()
-	ticker := time.NewTicker(chorePause)
+	ticker := time.NewTicker(tendPause)
 	defer ticker.Stop()
 	for pinged := time.Now(); ; {
 		// A failure of any of these ends the connection.

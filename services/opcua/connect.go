@@ -110,7 +110,7 @@ func (l login) endpoints(ctx context.Context) ([]*ua.EndpointDescription, error)
 	return slices.DeleteFunc(answer.Endpoints, func(e *ua.EndpointDescription) bool { return !strings.HasPrefix(e.EndpointURL, "opc.tcp") }), nil
 }
 
-// choose never settles for less than is configured.
+// choose picks the endpoint and the kind of login. It never settles for less security than is configured.
 func (l login) choose(offered []*ua.EndpointDescription) (*ua.EndpointDescription, *ua.UserTokenPolicy, error) {
 	wanted, kind := policies, ua.UserTokenTypeAnonymous
 	if l.Security == noSecurity {

@@ -72,7 +72,7 @@ func (d *device) recalled(from source) (r remembered, known bool) {
 	return r, known
 }
 
-// fixed names a namespace by the URI that its number had when it was first used.
+// fixed replaces a namespace's number by the URI that it had at first, since a server may renumber them when it restarts.
 func (d *device) fixed(from source) source {
 	r, _ := d.recalled(from)
 	from.Node = cmp.Or(r.Node, from.Node)

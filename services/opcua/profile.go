@@ -95,7 +95,7 @@ func load(plant *config.Plant, service string) (profiles []*profile, _ error) {
 	return profiles, errors.Join(problems...)
 }
 
-// clash refuses the second names that the file alone shows. outputs has the names so far, by their address.
+// clash refuses two writable names for one node, as far as the file shows them. outputs has the names so far, by their address.
 func (p *profile) clash(earlier []*profile, outputs map[string]string) error {
 	c := config.Checker{Node: p.entry}
 	for _, other := range earlier {

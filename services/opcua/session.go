@@ -37,7 +37,7 @@ type session struct {
 	life         context.Context
 	end          context.CancelCauseFunc
 	closed       chan struct{}
-	// answers counts them, to tell a slow request from a silent link.
+	// answers counts the responses, to tell a slow request from a silent link.
 	answers atomic.Uint64
 
 	// server tells a running server from any other, whatever its address.

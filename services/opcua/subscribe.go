@@ -57,7 +57,7 @@ type subscription struct {
 	session *session
 	feed    *sdk.Feed
 	id      uint32
-	// points and doubtful go by the client handle.
+	// points and doubtful go by the client handle. doubtful has those that are looked up again now and then.
 	points   []*point
 	doubtful map[uint32]bool
 	patience time.Duration

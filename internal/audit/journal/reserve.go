@@ -54,7 +54,7 @@ func (r *Reserve) Refill() error {
 	return r.file.Fill()
 }
 
-// Retry repeats what has failed for want of room, with a little more of the reserve each time.
+// Retry repeats a commit that has failed on a full disk, and frees a little more of the reserve each time.
 func (r *Reserve) Retry(err error, urgency Urgency, again func() error) error {
 	var floor int64
 	if urgency == ForStop {

@@ -52,7 +52,7 @@ type Entry struct {
 	Details Details `json:"details"`
 	// Points are those of the steps of a run in shadow.
 	Points []string `json:"points,omitzero"`
-	// Permitted is when its command was, in Unix seconds, if that is in the period.
+	// Permitted is when its command was permitted, in Unix seconds, if that is in the period.
 	Permitted float64 `json:"permitted,omitzero"`
 }
 

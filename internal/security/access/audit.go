@@ -13,13 +13,13 @@ import (
 // targets narrows those of a search of the log to the view. Without any, it is all of the view.
 func (s screen) targets(asked []string) []string {
 	if asked != nil {
-		// An empty list would mean all, and nothing is filed under this one.
+		// An empty list would mean the whole plant, so "-", which no record has, is always added.
 		return append(slices.DeleteFunc(slices.Clone(asked), func(scope string) bool { return scope != contracts.WholeSite && !s.sees(scope) }), "-")
 	}
 	return slices.Concat(s.members, s.wired, s.procedures, []string{contracts.Procedures + "/" + contracts.ActionWriteMany, contracts.WholeSite})
 }
 
-// showsRecord keeps, of what is filed under the site or under write_many, the holds and the principal's own.
+// showsRecord keeps the records of what is in view, the principal's own, and the holds on the whole site.
 // A command on equipment in view may be filed under an earlier name of its device, unless a hidden one has that now.
 func (s screen) showsRecord(e *journal.Entry) bool {
 	isHold := e.Action == string(contracts.OrderHold) || e.Action == string(contracts.OrderRelease)

@@ -1,28 +1,25 @@
 package access
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"slices"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/audit/journal"
-	"github.com/plantbus/plantbus/internal/condition"
 	"github.com/plantbus/plantbus/internal/history"
-	"github.com/plantbus/plantbus/internal/plant/procedure"
 	"github.com/plantbus/plantbus/sdk/client"
 	"github.com/plantbus/plantbus/sdk/config"
 	"github.com/plantbus/plantbus/sdk/tool"
 )
 
-// screen is a [client.Screen]. What it does not know, it refuses.
+// screen is a [client.Screen]: it filters what one principal asks and is told. It refuses any query that it has no filter for.
 type screen struct {
 	*view
 	principal string
 }
 
-// question is a query on its way.
+// question is one query that is being filtered. next sends a query to the service.
 type question struct {
 	screen
 	service, op string
@@ -58,7 +55,8 @@ func (s screen) finish(answer json.RawMessage, err error) (json.RawMessage, erro
 	return s.scrub(answer)
 }
 
-// ownError repeats only what was asked for. Withholding it would tell that the name exists.
+// ownError marks an error that is not scrubbed. It repeats only a name that the caller gave, so
+// withholding it for a hidden name, and not for a made-up one, would tell which names exist.
 type ownError struct{ error }
 
 func (e ownError) Unwrap() error { return e.error }
@@ -175,7 +173,7 @@ func (s screen) showsAlert(a contracts.Alert) bool {
 	return s.concerns(a.Target) || a.Kind == contracts.AlarmRunPartial && slices.ContainsFunc(a.Affects, s.sees)
 }
 
-// showsHold is true of a hold from outside that binds something in view too, but gives only that much of it.
+// showsHold also keeps a hold on a hidden target that binds something in view. It then gives that as the target, and withholds the reason.
 func (s screen) showsHold(h *contracts.Hold) bool {
 	if s.concerns(h.Target) {
 		return true
@@ -194,53 +192,6 @@ func (s screen) showsCommand(o contracts.Outcome) bool {
 	return s.sees(o.Device + "/" + o.Point + o.Action)
 }
 
-// Send lets through a request or an order whose every target is in view.
-func (s screen) Send(message contracts.Signable, next func() (json.RawMessage, error)) (json.RawMessage, error) {
-	var targets []string
-	switch m := message.(type) {
-	case contracts.Request:
-		var call procedure.Call
-		_ = json.Unmarshal(m.Args, &call) // what is malformed names nothing, and the policy refuses it
-		if m.Device != contracts.Procedures {
-			targets = []string{m.Device + "/" + cmp.Or(m.Point, m.Action)}
-		} else if m.Action == contracts.ActionWriteMany {
-			targets = tool.Each(call.Writes, func(w contracts.Write) string { return w.Device + "/" + w.Register })
-		} else if !s.sees(contracts.Procedures + "/" + call.Name) {
-			return nil, contracts.Errorf(contracts.CodeUnknownOperation, "no procedure is named %.80q; list_procedures has them", call.Name)
-		}
-	case contracts.Order:
-		if m.Kind == contracts.OrderAccept || m.Kind == contracts.OrderReload {
-			return nil, errClosed
-		}
-		if compiled, err := condition.CompileOverTime(m.Condition); err == nil {
-			targets = compiled.Inputs()
-		}
-		if m.Target != "" && !s.concerns(m.Target) {
-			targets = append(targets, m.Target)
-		}
-	}
-	for _, target := range targets {
-		if !s.sees(target) {
-			return nil, ownError{s.unknown(target)}
-		}
-	}
-	return s.finish(next())
-}
-
-func decoded[T any](text json.RawMessage, err error) (v T, _ error) {
-	if err == nil {
-		err = json.Unmarshal(text, &v)
-	}
-	return v, err
-}
-
-func encoded[T any](v T, err error) (json.RawMessage, error) {
-	if err != nil {
-		return nil, err
-	}
-	return json.Marshal(v)
-}
-
 // edit asks, and changes the answer.
 func edit[T any](q question, change func(*T)) (json.RawMessage, error) {
 	answer, err := decoded[T](q.ask())
@@ -251,14 +202,4 @@ func edit[T any](q question, change func(*T)) (json.RawMessage, error) {
 // sift asks for a list, and keeps the entries that shows approves of. It may change them.
 func sift[T any](q question, shows func(*T) bool) (json.RawMessage, error) {
 	return edit(q, func(list *[]T) { *list = kept(*list, shows) })
-}
-
-func kept[T any](all []T, shows func(*T) bool) []T {
-	shown := []T{}
-	for _, entry := range all {
-		if shows(&entry) {
-			shown = append(shown, entry)
-		}
-	}
-	return shown
 }

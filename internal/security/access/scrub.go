@@ -92,7 +92,7 @@ func (v *view) scrubbed(node any) any {
 
 func (v *view) scrubError(err error) error {
 	problem := contracts.AsError(err, contracts.CodeInternal)
-	// That one only repeats what was asked for, and offers the device's own points.
+	// An unknown point's error only repeats what was asked for, and suggests points of the same device.
 	if problem.Code != contracts.CodeUnknownPoint && v.mentions(problem.Message) {
 		problem.Message = Withheld
 	}

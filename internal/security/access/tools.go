@@ -15,11 +15,11 @@ import (
 
 const (
 	assetsService = config.AssetsService
-	// mostPages of a list are fetched, to cut the caller's page from what it may see of them.
+	// mostPages bounds how much of a list is fetched, filtered, and then paged anew for the caller.
 	mostPages = 50
 )
 
-// sifted are the tools that name no device and are open all the same, by service/tool.
+// sifted has, by service/tool, the filter of each tool that has no device argument and is open to a limited caller.
 var sifted = map[string]func(question, contracts.Call) (json.RawMessage, error){
 	contracts.Alarms + "/" + alerts.Tool.Name:                 question.activeAlerts,
 	config.HistorianService + "/" + history.ToolTrends:        question.callInPart,

@@ -49,7 +49,7 @@ type view struct {
 	members, procedures []string
 	// wired are the patterns of the points on other devices that its equipment is wired to. They can be named, but not read.
 	wired []string
-	// seen and hidden have the names in lower case. A wired device is in neither.
+	// seen and hidden go by names in lower case. hidden has a key for every name of the plant. Both are false for a wired device.
 	seen, hidden map[string]bool
 }
 

@@ -52,7 +52,7 @@ var typeNames = byName(map[contracts.DataType]string{
 	codec.TypeMod10k:      "mod10k",
 })
 
-// Families are the spellings that leave the width to a length column.
+// families are the spellings that leave the width to a length column.
 var families = byName(map[string]string{
 	"int":   "int integer signed signedint signedinteger",
 	"uint":  "uint unsigned unsignedint unsignedinteger enum bitfield bitmap rawhex",

@@ -43,7 +43,7 @@ const (
 	fieldSlaveID      field = "slave_id"
 )
 
-// spelling is the headers of a field, best first, as [key] gives them. Where a
+// spelling is the headers of a field, best first, as [headerKey] gives them. Where a
 // header has several meanings in the wild, fits must hold for most of its cells.
 type spelling struct {
 	field   field

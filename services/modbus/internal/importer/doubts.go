@@ -18,9 +18,9 @@ var (
 	// bearsOnValues matches the keys of headers that speak of how a register becomes a value.
 	bearsOnValues = regexp.MustCompile(`scal|skal|fa[ck]tor|gain|divi[sd]|teiler|multipl|[ck]oef|^ratio|ratio$|resolution|auflösung|precision|decimals|exponent|formul|formel|` +
 		`equation|expression|conver|umrechn|transform|offset|mask|shift|endian|swap|(byte|word)order|signed|^sign$|vorzeichen|^bits?|slave|unitid|invert|negate|unit$|units$|einheit`)
-	// harmlessHeaders look as if they did. Some are read with Kepware's scaling.
+	// harmlessHeaders match it too, and need no question. Some are read with Kepware's scaling.
 	harmlessHeaders = strings.Fields("isscale scaling scaledlow scaledhigh scaleddatatype negatevalue")
-	// roundNumbers are the headers under which powers of ten are no factors.
+	// roundNumbers matches the headers, such as max or poll, under which a 10 or a 1000 is no scale.
 	roundNumbers = regexp.MustCompile(`min|max|default|initial|low|high|rate|poll|interval|time|example|value|^(no|nr|id|index)$`)
 )
 
@@ -86,7 +86,7 @@ func (t *registerList) couldChangeValues(column int) (example string) {
 		(t.has(fieldTable) || !mostly(t.Body, column, isNamedTable)) && (t.has(fieldOrder) || !mostly(t.Body, column, isOrder)) {
 		return ""
 	}
-	// A column says nothing if all of it is one of these, and 1 is so only for a factor.
+	// A column changes nothing if all its cells are neutral. That is 1 for a factor, and 0 for an offset or the like.
 	neutral := []string{"none", "no", "false", "0"}
 	if !named || factorWords.MatchString(key) {
 		neutral[3] = "1"
@@ -125,25 +125,4 @@ func (t *registerList) countsUp(f field) bool {
 		}
 	}
 	return len(seen) >= 3 && 2*len(seen) > len(t.Body)
-}
-
-// These keys of Home Assistant are either read, or known to change no value.
-var (
-	hubKeys    = regexp.MustCompile(`^(name|type|host|port|method|baudrate|bytesize|parity|stopbits|delay|timeout|message_wait_milliseconds|retries|retry_on_empty|close_comm_on_error|` + strings.Join(platforms, "|") + `)$`)
-	entityKeys = regexp.MustCompile(`^(name|unique_id|address|slave|device_address|scan_interval|lazy_error_count|input_type|write_type|data_type|structure|count|swap|nan_value|` +
-		`((current|target)_temp_)?(scale|offset)|virtual_count|slave_count|unit_of_measurement|temperature_unit|device_class|state_class|icon|command_o(n|ff)|verify|` +
-		`(min|max)_temp|temp_step|target_temp_(write_)?registers?|write_registers|(hvac|fan|swing)_\w+|brightness_address|color_temp_\w+)$`)
-	// displayKeys change what Home Assistant shows of a value.
-	displayKeys = []string{"precision", "min_value", "max_value", "zero_suppress"}
-)
-
-func (j *job) checkKeys(e entry, known *regexp.Regexp) error {
-	for _, key := range slices.Sorted(maps.Keys(e)) {
-		if slices.Contains(displayKeys, key) {
-			j.note("%s is not applied, so a reading is what the device holds.", key)
-		} else if !known.MatchString(key) && !j.ignores(key) {
-			return fmt.Errorf("%s: the key %.40q is not known, and could change a value: if it does not, pass --ignore %.40[2]q", e.where(), key)
-		}
-	}
-	return nil
 }

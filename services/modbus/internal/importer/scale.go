@@ -7,7 +7,6 @@ import (
 	"math"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/plantbus/plantbus/contracts"
@@ -127,7 +126,7 @@ func (rr *rowReader) readScale(r table.Row, _ cellAddress, reg *register) (err e
 		}
 		err = reg.readFormula(formula)
 	}
-	return cmp.Or(err, rr.readUnit(reg), rr.readRanges(r, reg))
+	return cmp.Or(err, rr.readUnit(reg), rr.readKepwareScaling(r, reg))
 }
 
 // readUnit takes out of a unit what is none: a resolution, or the names of values.
@@ -172,36 +171,6 @@ func parseScale(cell, mark string, mayBeNegative bool) (float64, error) {
 	return n, err
 }
 
-// formulaStep is a factor, a power of ten with or without a scale register, or a last term that is added.
-var formulaStep = regexp.MustCompile(`^(?:([*/])(-?\d+(?:\.\d+)?)|\*math\.pow\(10,(?:sf\["?(\d+)"?\])?([+-]?\d{1,2})?\)|([+-]\d+(?:\.\d+)?)$)`)
-
-// readFormula takes what is linear in x, such as x / 50 - 40 or x * Math.pow(10, sf['101']).
-func (r *register) readFormula(formula string) error {
-	r.formula = formula
-	rest, ok := strings.CutPrefix(table.Plain(formula), "x")
-	for ok && rest != "" {
-		step := formulaStep.FindStringSubmatch(rest)
-		if ok = step != nil && (step[3] == "" || r.scaledBy == ""); !ok {
-			break
-		}
-		n, _ := strconv.ParseFloat(cmp.Or(step[2], step[4], step[5], "0"), 64) // digits
-		switch rest = rest[len(step[0]):]; {
-		case step[1] == "*":
-			r.scale *= n
-		case step[1] == "/":
-			r.scale /= n
-		case step[5] != "":
-			r.offset = n
-		default:
-			r.scale, r.scaledBy = r.scale*math.Pow(10, n), cmp.Or(step[3], r.scaledBy)
-		}
-	}
-	if size := math.Abs(r.scale); !ok || !(size >= 1e-30 && size <= 1e30) {
-		return fmt.Errorf("its formula %.60q is not a scale and an offset; make it a computed point", formula)
-	}
-	return nil
-}
-
 // linkScales names each value's scale register, and takes out the values that have none.
 func (j *job) linkScales(d *device) {
 	byRow := map[string][]register{}
@@ -227,8 +196,8 @@ func (r *register) isPlainInteger() bool {
 	return strings.Contains(string(r.dataType), "int") && r.scale == 0 && r.offset == 0 && r.scaledBy == "" && !r.writeOnly
 }
 
-// readRanges takes Kepware's scaling, which maps a raw range onto a scaled one.
-func (rr *rowReader) readRanges(r table.Row, reg *register) (err error) {
+// readKepwareScaling takes Kepware's scaling, which maps a raw range onto a scaled one.
+func (rr *rowReader) readKepwareScaling(r table.Row, reg *register) (err error) {
 	switch kind := table.Key(r.Cell(rr.other("scaling"))); kind {
 	case "", "none", "no":
 		return nil
