@@ -2,8 +2,12 @@ package e2e
 
 import (
 	"fmt"
+	"net"
+	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -186,5 +190,25 @@ func TestTheCommandLineKeepsThePlantsClockAndTellsOfADisabledWatch(t *testing.T)
 	testkit.Contains(t, p.cli("reload").succeeds(), "of claude is disabled, since gauge/level")
 	if again := p.cli("reload").succeeds(); strings.Contains(again, "disabled") {
 		t.Errorf("the next reload says %s", again)
+	}
+}
+
+func TestExportedReadingsExpireAtABrokerWithALogin(t *testing.T) {
+	t.Parallel()
+	guarded, logins := reservedAddress(t), filepath.Join(t.TempDir(), "logins")
+	start(t, exec.Command(testkit.Program(t, "mosquitto_passwd"), "-b", "-c", logins, "plantbus", "right")).succeeds()
+	_, port, _ := net.SplitHostPort(guarded)
+	f, p := startFloor(t, "listener "+port+" 127.0.0.1", "password_file "+logins), newPlant(t)
+	p.edit("policy:\n", "export: [{format: uns, url: 'mqtt://"+guarded+"', username: plantbus, password: wrong, prefix: acme}]\npolicy:\n")
+	up, _ := p.up()
+	up.await(&up.stderr, "Not authorized")
+	p.edit("password: wrong", "password: right")
+	p.cli("reload").succeeds()
+	f.awaitLast("acme/mill/gauge/level", `"quality":"good"`)
+	up.kill()
+	f.awaitLast("acme/mill/status", `{"online":false}`)
+	kept := start(t, exec.Command(testkit.Program(t, "mosquitto_sub"), "-V", "5", "-L", f.url()+"/acme/mill/gauge/level", "-C", "1", "-F", "%E")).succeeds()
+	if left, err := strconv.Atoi(strings.TrimSpace(kept)); err != nil || left > 60 {
+		t.Errorf("the broker keeps a dead reading for another %q s", kept)
 	}
 }
