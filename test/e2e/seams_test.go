@@ -138,10 +138,10 @@ func TestCheckWarnsOfValuesThatWillBeTooOldAndMaxStepTakesAMaxAge(t *testing.T) 
         glow: {topic: stat/dimmer, path: v, time_path: at, command_topic: cmnd/dimmer, access: read_write}
         runs: {topic: stat/runs, data_type: bool}
     edge: {broker: floor, sparkplug: a/b}
-assets: {motors: {fan: {command: mixer/pump, running: dimmer/runs AGE}}}
+assets: {motors: {fan: {command: mixer/pump, running: dimmer/runs AGE}}, computed: {sums: {twice: {value: '2 * point("edge/level")'}}}}
 procedures: {dim: {steps: [{wait: {until: 'point("dimmer/runs")', timeout: 1s AGE}}, {write: {mixer/speed: 1}}]}}
 ` + millPolicy + `    - {match: dimmer/glow, roles: [operator], max_step: 10 AGE}
-    - {match: mixer/trim, interlocks: [{require: 'point("edge/level") > 1' AGE}]}
+    - {match: mixer/trim, interlocks: [{require: 'point("sums/twice") > 1' AGE}]}
 `
 	p.edit(millPolicy, fmt.Sprintf(section, f.url()))
 	yaml := readFile(t, p.configFile())

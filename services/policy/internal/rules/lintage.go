@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/plantbus/plantbus/contracts"
-	"github.com/plantbus/plantbus/internal/plant/resolve"
+	"github.com/plantbus/plantbus/internal/condition"
 	"github.com/plantbus/plantbus/sdk/config"
 	"github.com/plantbus/plantbus/sdk/tool"
 )
@@ -33,17 +33,36 @@ func (l *linter) lintAges() {
 	}
 }
 
-// warnIfPushOnly takes patterns of points. One of equipment stands for the points that it is wired to.
+// warnIfPushOnly takes patterns of points.
 func (l *linter) warnIfPushOnly(at config.Node, patterns []string) {
 	for _, pattern := range patterns {
-		sources := []string{pattern}
-		if device := resolve.Device(pattern); l.Names.IsEquipment(device) {
-			sources = l.Names.Shows(device)
-		}
+		sources := l.sourcesOf(pattern, map[string]bool{})
 		if i := slices.IndexFunc(sources, l.isPushOnly); i >= 0 {
 			l.warn(at.Errorf("%s cannot be asked for its value, and one older than %v is refused here; add a max_age longer than the time between its messages", sources[i], defaultMaxAge))
 		}
 	}
+}
+
+// sourcesOf follows a point of equipment, or a computed one, to the drivers' points behind it.
+func (l *linter) sourcesOf(pattern string, seen map[string]bool) (sources []string) {
+	device, name, _ := strings.Cut(pattern, "/")
+	if !l.Names.IsEquipment(device) || seen[pattern] {
+		return []string{pattern}
+	}
+	seen[pattern], sources = true, l.Names.Shows(device)
+	for _, computed := range l.Plant.Assets.Computed {
+		for _, p := range computed.Points {
+			if computed.Name != device || !strings.EqualFold(p.Name, name) {
+				continue
+			}
+			if formula, err := condition.CompileFormula(p.Value); err == nil { // the assets' own check reports an error
+				for _, input := range formula.Inputs() {
+					sources = append(sources, l.sourcesOf(input, seen)...)
+				}
+			}
+		}
+	}
+	return sources
 }
 
 func (l *linter) isPushOnly(pattern string) bool {
