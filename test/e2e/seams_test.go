@@ -43,17 +43,15 @@ policy:
 			events, records := a.events(`{"since":"1h","kinds":["command"],"about":"`+about+`"}`), a.ask("get_audit_log", `{"target":"`+about+`"}`)
 			testkit.Contains(t, events, "command siren: claude for ann", "a drill", "command siren: the timer of claude")
 			testkit.Contains(t, records, "a drill", `"action":"return"`)
-			if strings.Contains(events+records, "zq") {
+			if mark.MatchString(events + records) {
 				t.Errorf("%s has another motor's command: %s\n%s", about, events, records)
 			}
 		}
 	}
 	// The interlocks read points that were out of view, under names that the plant no longer has.
 	seen := limited.ask("get_audit_log", `{}`) + limited.ask("get_events", `{"since":"1h"}`)
-	for _, hidden := range []string{"zq", "31337", "unruled", "gauge"} {
-		if !strings.Contains(seen, "a drill") || strings.Contains(seen, hidden) {
-			t.Errorf("the contractor is told of %s, or not of the drill: %s", hidden, seen)
-		}
+	if testkit.Contains(t, seen, "a drill"); mark.MatchString(seen) || strings.Contains(seen, "unruled") || strings.Contains(seen, "gauge") {
+		t.Errorf("the contractor is told of what is out of view: %s", seen)
 	}
 	for _, device := range []string{"blender", "meter", "siren", "zq-fan"} {
 		if status := all.await("device_status", `{"device":"`+device+`"}`, `"online":true`); strings.Contains(status, "last_error") {
