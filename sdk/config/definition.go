@@ -6,7 +6,6 @@ import (
 	"hash"
 	"io"
 	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,10 +13,16 @@ import (
 	"github.com/plantbus/plantbus/contracts"
 )
 
-// incidental matches the keys that change neither what a point is nor what its
-// value means, and those of secrets, which a digest would expose to guessing.
+// incidental reports whether a key changes neither what a point is nor what its
+// value means, or is that of a secret, which a digest would expose to guessing.
 // Any other key counts, so a new one errs on the side of refusing.
-var incidental = regexp.MustCompile(`^(description|service|poll|publish|deadband|timeout|min_interval|settle|access|read_only|user(name)?|.*(password|secret|token|key))$`)
+func incidental(key string) bool {
+	switch key {
+	case "description", "service", "poll", "publish", "deadband", "timeout", "min_interval", "settle", "access", "read_only", "user", "username":
+		return true
+	}
+	return slices.ContainsFunc([]string{"password", "secret", "token", "key"}, func(end string) bool { return strings.HasSuffix(key, end) })
+}
 
 // Definitions tells whether two processes mean the same by a device's points,
 // since each reads the configuration at a time of its own. The zero value knows nothing.
@@ -60,7 +65,7 @@ func (p *Plant) Resolved(device, point string) string {
 func (d Definitions) valuesIn(n element) string {
 	var values []string
 	for _, match := range variablePattern.FindAllString(n.text, -1) {
-		if name := match[2 : len(match)-1]; !incidental.MatchString(strings.ToLower(name)) {
+		if name := match[2 : len(match)-1]; !incidental(strings.ToLower(name)) {
 			values = append(values, name+"="+strconv.Quote(os.Getenv(name)))
 		}
 	}
@@ -73,7 +78,7 @@ func (d Definitions) valuesIn(n element) string {
 }
 
 func (d Definitions) isIncidental(key string) bool {
-	return incidental.MatchString(key) || slices.Contains(d.also, key)
+	return incidental(key) || slices.Contains(d.also, key)
 }
 
 // Unit is the unit that a point's entry gives, and whether it has an entry.
