@@ -5,22 +5,40 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"time"
 )
 
-// limitGarbage collects sooner as the heap grows, until ctx ends. Go lets as much garbage
-// gather as there is data in use, which suits a small plant, and doubles the memory of a large one.
-func limitGarbage(ctx context.Context) {
+// Go lets as much garbage gather as there is data in use. That doubles the memory of a large
+// plant, and has a small one that is busy collect many times a second.
+const (
+	// A service that runs alone is one of many processes, and so keeps the least garbage.
+	serviceRest, plantRest = time.Second / 2, 10 * time.Second
+	mostGarbage            = 32 << 20
+	// These bound the garbage as a percentage of the data in use, and come before the others.
+	leastPercent, mostPercent = 25, 200
+)
+
+// collector sets how much garbage may gather: what the process makes in the time rest, within the bounds above.
+type collector struct {
+	rest time.Duration
+	// allocated is all that had been allocated at the time at.
+	allocated uint64
+	at        time.Time
+}
+
+// pace sets the next collection, and does so again after each until ctx ends.
+func (c collector) pace(ctx context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(live)
-	debug.SetGCPercent(garbagePercent(live[0].Value.Uint64()))
+	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/heap/allocs:bytes"}}
+	metrics.Read(heap)
+	live, next := heap[0].Value.Uint64(), collector{c.rest, heap[1].Value.Uint64(), time.Now()}
+	if !c.at.IsZero() {
+		perSecond := float64(next.allocated-c.allocated) / max(next.at.Sub(c.at), time.Millisecond).Seconds()
+		garbage := min(perSecond*c.rest.Seconds(), mostGarbage)
+		debug.SetGCPercent(int(min(max(100*garbage/float64(live+1), leastPercent), mostPercent)))
+	}
 	// The cleanup runs after the next collection. A smaller object might share its memory with one that stays.
-	runtime.AddCleanup(new([32]byte), limitGarbage, ctx)
-}
-
-// garbagePercent allows 32 MiB of garbage, within a quarter of what is in use and all of it.
-func garbagePercent(live uint64) int {
-	return int(min(max(100*(32<<20)/max(live, 1), 25), 100))
+	runtime.AddCleanup(new([32]byte), next.pace, ctx)
 }

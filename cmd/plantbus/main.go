@@ -116,8 +116,11 @@ func main() {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	if os.Getenv("GOGC") == "" {
-		limitGarbage(ctx)
+	if garbage := (collector{rest: plantRest}); os.Getenv("GOGC") == "" {
+		if strings.HasPrefix(parsed.Command(), "run ") {
+			garbage.rest = serviceRest
+		}
+		garbage.pace(ctx)
 	}
 	parsed.BindTo(ctx, (*context.Context)(nil))
 	parser.FatalIfErrorf(parsed.Run(env, plantcmd.Checker(checkQuietly), historian.Describer(describe), plantcmd.JournalHead(policy.JournalHead)))
