@@ -23,6 +23,7 @@ done <<'LIST'
 ./test/e2e Subscription 20x
 ./test/e2e MostValues 10x
 ./test/e2e LargePlant 20x
+./test/e2e StopInAFlood 1000x
 ./test/e2e Demo 30x
 ./test/e2e Fleet 12x
 ./cmd/plantbus Check 1x

@@ -121,7 +121,9 @@ func BenchmarkOneClient(b *testing.B) {
 			}
 		}
 	}
-	b.ReportMetric(0, "ns/op")
+	if b.ReportMetric(0, "ns/op"); b.Failed() {
+		return
+	}
 	for name, all := range times {
 		b.ReportMetric(all.ms(50), name+"-ms")
 		b.ReportMetric(all.ms(99), name+"-p99-ms")

@@ -2,8 +2,10 @@ package e2e
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -161,6 +163,54 @@ func BenchmarkLargePlant(b *testing.B) {
 			b.ReportMetric(writes.ms(99), "write-p99-ms")
 		})
 	}
+}
+
+// BenchmarkStopInAFlood times an agent's stop of a motor in a plant of 1,000 devices, while 16 clients of another
+// agent read from the devices as fast as they can, half of them from the motor's. An iteration is a start and a stop.
+func BenchmarkStopInAFlood(b *testing.B) {
+	p := newPlant(b)
+	p.use(field{1000, 100, time.Second, false}, new(atomic.Int64))
+	p.addMixer()
+	p.edit("rules: [", "rules: [{name: motor, match: stirrer/*, roles: [operator]}, ")
+	p.edit("policy:\n", "assets: {motors: {stirrer: {kind: fan, command: mixer/run}}}\npolicy:\n")
+	p.edit("registers: {speed:", "registers: {run: {address: 0, function_code: 1, access: read_write}, speed:")
+	flooder := p.addAgent("flooder")
+	_, at := p.up("--allow-writes")
+	time.Sleep(3 * warmUp) // the historian has 100,000 points to take in
+
+	flood, endFlood := context.WithCancel(b.Context())
+	var flooding sync.WaitGroup
+	var reads atomic.Int64
+	for client := range 16 {
+		c := toolServer{URL: at.MCP, token: flooder}.connect(b)
+		flooding.Go(func() {
+			for flood.Err() == nil && !b.Failed() {
+				point := fmt.Sprintf(`"device":"plc%d","register":"reg7"`, reads.Add(1)%1000)
+				if client%2 == 0 {
+					point = `"device":"mixer","register":"speed"`
+				}
+				expectAnswer(b, c, "read_device", `{"max_age_ms":0,`+point+`}`, `"quality":"good"`)
+			}
+		})
+	}
+	c, n := toolServer{URL: at.MCP, token: p.token}.connect(b), 0
+	act := func(action string) {
+		n++
+		expectAnswer(b, c, "trigger_motor_action", fmt.Sprintf(`{"motor_id":"stirrer","action":%q,"command_id":"m%d","dry_run":false,"operator_id":"lead","reason":"a test"}`, action, n), `"status":"applied"`)
+	}
+	var stops timings
+	rate := perSecond(&reads, func() {
+		for b.Loop() && !b.Failed() {
+			act("start")
+			stops.measure(func() { act("stop") })
+		}
+	})
+	endFlood()
+	flooding.Wait()
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(rate, "reads/s")
+	b.ReportMetric(stops.ms(50), "stop-ms")
+	b.ReportMetric(stops.ms(99), "stop-p99-ms")
 }
 
 // BenchmarkQuestions asks a running plant of 10,000 and of 100,000 points, with 1,000 commands in its log.
