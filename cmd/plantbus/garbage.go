@@ -36,7 +36,9 @@ func (c collector) pace(ctx context.Context) {
 	live, next := heap[0].Value.Uint64(), collector{c.rest, heap[1].Value.Uint64(), time.Now()}
 	if !c.at.IsZero() {
 		perSecond := float64(next.allocated-c.allocated) / max(next.at.Sub(c.at), time.Millisecond).Seconds()
-		garbage := min(perSecond*c.rest.Seconds(), mostGarbage)
+		// In a flood, a large plant would otherwise be collecting most of the time, which holds up its commands.
+		inFlood := min(perSecond*min(c.rest, time.Second).Seconds(), float64(live))
+		garbage := max(min(perSecond*c.rest.Seconds(), mostGarbage), inFlood)
 		debug.SetGCPercent(int(min(max(100*garbage/float64(live+1), leastPercent), mostPercent)))
 	}
 	// The cleanup runs after the next collection. A smaller object might share its memory with one that stays.

@@ -12,7 +12,7 @@ import (
 func TestLessGarbageGathersWhileMuchMemoryIsInUse(t *testing.T) {
 	before := debug.SetGCPercent(100)
 	defer debug.SetGCPercent(before)
-	collector{rest: plantRest}.pace(t.Context())
+	collector{rest: serviceRest}.pace(t.Context())
 	large := make([]byte, 256<<20)
 	testkit.Until(t, "a quarter is allowed", func() bool {
 		runtime.GC()

@@ -85,8 +85,9 @@ type facade struct {
 	// settled is closed once the plant is up, or has had its time to come up.
 	settled chan struct{}
 	// calls counts the tool calls that are running.
-	calls atomic.Int64
-	reads tally
+	calls    atomic.Int64
+	reads    tally
+	commands headStarts
 	// reported has when the policy last heard of each caller.
 	reported sync.Map
 	// listed has the latest listedTool of each name, also after that has been removed.

@@ -109,11 +109,15 @@ func (f *facade) admitCall(ctx context.Context, t listedTool, raw json.RawMessag
 	if args, err = checkArguments(t, raw); err != nil {
 		return c, nil, end, err
 	}
-	if who := callerOf(ctx); !acts(t.definition.Name, args) {
+	if who := callerOf(ctx); acts(t.definition.Name, args) {
+		end = f.commands.begin()
+	} else {
 		if err := f.beginRead(who); err != nil {
 			return c, nil, end, err
 		}
-		end = func() { f.reads.end(who) }
+		if end = func() { f.reads.end(who) }; f.calls.Load() > fewCalls {
+			f.commands.giveWay()
+		}
 	}
 	c, err = plantOf(ctx, v.Client, t.definition.Name, args.take("plant_id"))
 	return c, args, end, err

@@ -202,6 +202,7 @@ func BenchmarkStopInAFlood(b *testing.B) {
 	rate := perSecond(&reads, func() {
 		for b.Loop() && !b.Failed() {
 			act("start")
+			time.Sleep(50 * time.Millisecond) // reads give way to a command, and the stop is to meet them at their full rate
 			stops.measure(func() { act("stop") })
 		}
 	})
