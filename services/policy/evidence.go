@@ -99,6 +99,19 @@ func (p *policy) gather(a *attempt, screened rules.Verdict) {
 	round()
 }
 
+// readNow reads points afresh, from all their devices at once.
+func (p *policy) readNow(ctx context.Context, points []string) map[string]reading {
+	sources, readings := map[source][]string{}, map[string]reading{}
+	for _, point := range slices.Compact(slices.Sorted(slices.Values(points))) {
+		device, name, _ := strings.Cut(point, "/")
+		sources[source{device: device}] = append(sources[source{device: device}], name)
+	}
+	ctx, cancel := context.WithTimeout(ctx, evidenceTimeout)
+	defer cancel()
+	readAll(sources, func(from source, names []string) []reading { return p.read(ctx, from.device, names, 0) }, readings)
+	return readings
+}
+
 func readAll(sources map[source][]string, read func(source, []string) []reading, into map[string]reading) {
 	var mu sync.Mutex
 	var reading sync.WaitGroup

@@ -3,8 +3,6 @@ package policy
 import (
 	"cmp"
 	"context"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
@@ -80,16 +78,11 @@ func (p *policy) look(ctx context.Context, f *feedback, written contracts.Value)
 		on, _ := contracts.Coerce(contracts.TypeBool, written)
 		expected = []config.Expectation{{Signal: f.Point, Points: f.points(), On: on == contracts.Bool(true)}}
 	}
-	sources, readings := map[source][]string{}, map[string]reading{}
+	var inputs []string
 	for _, e := range expected {
-		for _, input := range e.Points {
-			device, point, _ := strings.Cut(input, "/")
-			if from := (source{device: device}); !slices.Contains(sources[from], point) {
-				sources[from] = append(sources[from], point)
-			}
-		}
+		inputs = append(inputs, e.Points...)
 	}
-	readAll(sources, func(from source, points []string) []reading { return p.read(ctx, from.device, points, 0) }, readings)
+	readings := p.readNow(ctx, inputs)
 	seen := sighting{follows: true}
 	for _, e := range expected {
 		value, on, fault := signalOf(e, readings)
@@ -131,8 +124,7 @@ func signalOf(e config.Expectation, readings map[string]reading) (value contract
 
 // isHeldDown reports whether a pulse still stands, so that the next action would meet a pressed button.
 func (p *policy) isHeldDown(ctx context.Context, target string, written contracts.Value) bool {
-	device, point, _ := strings.Cut(target, "/")
-	return p.read(ctx, device, []string{point}, 0)[0].Value.Equal(written)
+	return p.readNow(ctx, []string{target})[target].Value.Equal(written)
 }
 
 // awaitFeedback turns the driver's word on the output into the outcome of the equipment's action.

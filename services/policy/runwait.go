@@ -68,18 +68,6 @@ func evaluate(tracker *condition.Tracker, inputs []string, readings map[string]r
 	return holds && err == nil, strings.Join(words, ", ")
 }
 
-func (p *policy) readNow(ctx context.Context, points []string) map[string]reading {
-	sources, readings := map[source][]string{}, map[string]reading{}
-	for _, point := range points {
-		device, name, _ := strings.Cut(point, "/")
-		sources[source{device: device}] = append(sources[source{device: device}], name)
-	}
-	ctx, cancel := context.WithTimeout(ctx, evidenceTimeout)
-	defer cancel()
-	readAll(sources, func(from source, names []string) []reading { return p.read(ctx, from.device, names, 0) }, readings)
-	return readings
-}
-
 // readPoints has no value for a point that cannot be read.
 func (r *run) readPoints(points []string) map[string]contracts.Value {
 	values := map[string]contracts.Value{}
