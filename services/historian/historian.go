@@ -30,6 +30,8 @@ const (
 	lastAlive = "alive"
 	// complaintLasts keeps a passing trouble up for long enough to raise an alarm.
 	complaintLasts = 30 * time.Second
+	// catchUpTime is for a large plant's start, when every point is new.
+	catchUpTime = 10 * time.Second
 )
 
 type historian struct {
@@ -44,6 +46,8 @@ type historian struct {
 
 	// importing keeps the wait for an import out of the time that a flush takes.
 	importing sync.Mutex
+	// lag is how long the latest flushes have taken that were all too slow. It is guarded by importing.
+	lag time.Duration
 	// recording is held while the inbox is emptied into the store.
 	recording  sync.Mutex
 	complaint  string
@@ -153,6 +157,9 @@ func (h *historian) keepUp(ctx context.Context) (damage error) {
 			return nil
 		case damage := <-h.damaged:
 			return damage
+		case <-h.inbox.Filling():
+			h.record() // a second of a large plant at once would keep a processor from the commands
+			continue
 		case <-ticker.C:
 		}
 		if problem := h.flush(); problem != reported {
@@ -177,10 +184,16 @@ func (h *historian) flush() (problem string) {
 	if err := h.heed(h.store.Flush(now)); err != nil {
 		return fmt.Sprintf("the history cannot be written, and is kept in memory while that lasts; commands are not affected: %v", err)
 	}
-	if time.Since(now) > flushInterval {
+	h.timeFlush(time.Since(now))
+	return problem
+}
+
+func (h *historian) timeFlush(took time.Duration) {
+	if took <= flushInterval {
+		h.lag = 0
+	} else if h.lag += took; h.lag > catchUpTime {
 		h.complain("the history is falling behind: the disk takes more than a second for each second's readings")
 	}
-	return problem
 }
 
 // heed passes an error on, and has [historian.keepUp] end if it tells of damage.

@@ -85,12 +85,14 @@ func TestFallingBehindIsSaidAndLeavesAGap(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := start(t)
 		gauges := p.Client("gauges")
-		// More than the inbox holds arrives between two flushes.
+		// More than the inbox holds arrives while the historian waits for a driver that never lists its points.
+		gauges.Conn.SetPresence(contracts.Presence{Online: true})
+		testkit.Must(t, gauges.Conn.Retain([]byte(`{"name":"tank","point_count":1}`), contracts.ChannelCatalog, "gauges", "tank"))
 		for range 70 {
 			publish(t, gauges, map[string]contracts.Value{"level": contracts.Int(1), "ballast": contracts.Text(strings.Repeat("x", 500<<10))})
 			time.Sleep(time.Millisecond)
 		}
-		time.Sleep(2 * time.Second)
+		time.Sleep(5 * time.Second)
 		testkit.Contains(t, gauges.Presence(config.HistorianService).Problem, "fallen behind", "commands are not affected")
 		result, err := client.Call[history.Result](t.Context(), gauges, config.HistorianService, contracts.Call{Name: history.ToolHistory}, level)
 		if err != nil || result.Gaps[len(result.Gaps)-1].Reason != "historian_behind" {

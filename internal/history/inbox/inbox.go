@@ -14,10 +14,15 @@ import (
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/sdk"
 	"github.com/plantbus/plantbus/sdk/bus"
+	"github.com/plantbus/plantbus/sdk/wait"
 )
 
-// mostBytes is a few seconds of the largest plant.
-const mostBytes = 32 << 20
+const (
+	// mostBytes is a few seconds of the largest plant.
+	mostBytes = 32 << 20
+	// fillingBytes are recorded in a few milliseconds.
+	fillingBytes = 64 << 10
+)
 
 // Item is a poll, the units of a device's points from here on, or the start of an outage.
 type Item struct {
@@ -74,7 +79,8 @@ type Inbox struct {
 	// away and Behind are the causes of the outages that are the recording service's own.
 	away, Behind string
 	// units are those last given out for each device. They belong to whoever calls Take.
-	units map[string]map[string]unique.Handle[Spec]
+	units   map[string]map[string]unique.Handle[Spec]
+	filling chan struct{}
 
 	mu     sync.Mutex
 	items  []Item
@@ -89,7 +95,7 @@ type Inbox struct {
 
 // New must come before the connection starts. It takes a device only from the service that owns it.
 func New(env *sdk.Env) *Inbox {
-	in := &Inbox{env: env, away: env.Name + "_offline", Behind: env.Name + "_behind", units: map[string]map[string]unique.Handle[Spec]{}, late: map[string]Item{}}
+	in := &Inbox{env: env, away: env.Name + "_offline", Behind: env.Name + "_behind", units: map[string]map[string]unique.Handle[Spec]{}, late: map[string]Item{}, filling: make(chan struct{}, 1)}
 	owned := newOwnerFilter(env, func(m bus.Message) {
 		if m.Channel == contracts.ChannelReadings {
 			in.put(Item{Service: m.Names[0], Device: m.Names[1], Group: m.Names[2], Poll: m.Payload, Retained: m.Retained}, len(m.Payload))
@@ -118,7 +124,13 @@ func (in *Inbox) put(item Item, size int) {
 	} else if item.catalog != nil {
 		in.late[item.Device] = item
 	}
+	if in.bytes >= fillingBytes {
+		wait.Wake(in.filling)
+	}
 }
+
+// Filling tells a reader that would rather take little and often that there is enough for an [Inbox.Take].
+func (in *Inbox) Filling() <-chan struct{} { return in.filling }
 
 // RepeatUnits has the next [Inbox.Take] end with the units of every device, for a reader that has lost some.
 func (in *Inbox) RepeatUnits() {
