@@ -43,7 +43,7 @@ policy:
 			events, records := a.events(`{"since":"1h","kinds":["command"],"about":"`+about+`"}`), a.ask("get_audit_log", `{"target":"`+about+`"}`)
 			testkit.Contains(t, events, "command siren: claude for ann", "a drill", "command siren: the timer of claude")
 			testkit.Contains(t, records, "a drill", `"action":"return"`)
-			if mark.MatchString(events + records) {
+			if both := events + records; strings.Contains(both, "zq-fan") || strings.Contains(both, "mixer/pump") {
 				t.Errorf("%s has another motor's command: %s\n%s", about, events, records)
 			}
 		}
