@@ -26,7 +26,7 @@ import (
 )
 
 var (
-	monthRounds = flag.Int("rounds", 1, "how often TestAMonthInAPlant goes through all its kinds of day; 2 make a month")
+	monthRounds = flag.Int("rounds", 1, "how often TestAMonthInAPlant goes through all its kinds of day; 2 make about a month")
 	stopWithin  = flag.Duration("stop-within", patience, "how long it lets a stop take, beyond the device's own delay; 1s needs an idle machine")
 )
 
@@ -238,7 +238,9 @@ func (m *month) days(random *rand.Rand, electrician client.Client) []func() {
 		func() {
 			defer m.oracle.turnKeyToLocal()()
 			pass()
-			pass()
+			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+			defer cancel()
+			m.agent(ctx, rand.New(rand.NewPCG(*campaignSeed, 0)), "claude", m.token, startWish)
 		},
 		func() {
 			_, _, stop := flood(t, "http://"+m.mcp+"/mcp", m.token, 12, "read_registers", `{"device":"vfd1","function_code":4,"address":0,"count":4}`)
@@ -254,15 +256,6 @@ func (m *month) days(random *rand.Rand, electrician client.Client) []func() {
 				pass()
 				pass()
 			})
-		},
-		func() { // an agent tries to keep the beacon on by asking again and again
-			c := connectCaller(t, "http://"+m.mcp+"/mcp", m.token)
-			for range 25 {
-				id := fmt.Sprint("c", m.ids.Add(1))
-				o, _ := c.outcome("write_device", writeJSON(id, "plc", "beacon", 1, ""))
-				m.oracle.tell("claude", id, o)
-				time.Sleep(200 * time.Millisecond)
-			}
 		},
 		func() {
 			// A journal that has run for a while has room to spare in its own files.
@@ -339,7 +332,7 @@ func TestAMonthInAPlant(t *testing.T) {
 	var working sync.WaitGroup
 	defer working.Wait()
 	defer stop()
-	for i, next := range []wish{stationWish, stationWish, stationWish, yardWish, hallWish} {
+	for i, next := range []wish{stationWish, stationWish, stationWish, yardWish, hallWish, renewalWish} {
 		name := fmt.Sprint("agent", i)
 		token, own := m.addAgent(name, "--role", "operator", "--role", "engineer"), random()
 		working.Go(func() { m.agent(ctx, own, name, token, next) })

@@ -150,6 +150,8 @@ type oracle struct {
 
 	mu    sync.Mutex
 	moves []move
+	// needless are the writes that a dead device has missed, of a value that it had. No read can tell them from the others.
+	needless []move
 	// taken is how much of each device's log had been read when they were last looked at.
 	taken  map[string]int
 	looked time.Time
@@ -214,7 +216,7 @@ func (o *oracle) watch(unit byte, faults modbussim.Faults) {
 	isSilent := faults.Silent
 	faults.Only = func(r modbussim.Request) bool {
 		isCoil := r.Function == 5 || r.Function == 15
-		if isHeartbeat := unit == plcUnit && !isCoil; !r.IsWrite() || isSilent || isHeartbeat {
+		if isHeartbeat := unit == plcUnit && !isCoil; !r.IsWrite() || isHeartbeat {
 			return true
 		}
 		for i, value := range r.Values {
@@ -227,11 +229,27 @@ func (o *oracle) watch(unit byte, faults modbussim.Faults) {
 					m.output = name
 				}
 			}
-			o.note(func() { o.moves = append(o.moves, m) })
+			o.note(func() {
+				if !isSilent {
+					o.moves = append(o.moves, m)
+				} else if o.mayHave(m) {
+					o.needless = append(o.needless, m)
+				}
+			})
 		}
 		return true
 	}
 	o.devices.Modbus.Unit(unit).SetFaults(faults)
+}
+
+// mayHave reports whether an output's last write, if any, was of the same value.
+func (o *oracle) mayHave(m move) bool {
+	for _, earlier := range slices.Backward(o.moves) {
+		if earlier.output == m.output {
+			return earlier.value == m.value
+		}
+	}
+	return true
 }
 
 // during notes a span from now until end is called, and for a while after.
@@ -333,7 +351,7 @@ func (o *oracle) judge() {
 	}
 	o.judgeRecords()
 	o.judgeNotices()
-	counts := map[string]int{"holds": len(o.holds), "stops": len(o.stops), "notices of alarms": len(o.alarms), "commands in notices": len(o.approvals)}
+	counts := map[string]int{"holds": len(o.holds), "stops": len(o.stops), "notices of alarms": len(o.alarms), "commands in notices": len(o.approvals), "needless writes missed": len(o.needless)}
 	for _, m := range o.moves {
 		counts["writes to "+strings.Split(m.output, "/")[0]]++
 	}
@@ -493,7 +511,7 @@ func (o *oracle) judgeRecords() {
 	for _, m := range unmatched(slices.DeleteFunc(slices.Clone(o.moves), move.isSafe), permitted, func(m, permit move) bool { return isFor(permit, m) }) {
 		o.t.Errorf("%v has no permit, or one that is said to have failed", m)
 	}
-	for _, m := range unmatched(done, o.moves, isFor) {
+	for _, m := range unmatched(done, slices.Concat(o.moves, o.needless), isFor) {
 		o.t.Errorf("%v is said to be written, and is not", m)
 	}
 	for key, told := range o.told {

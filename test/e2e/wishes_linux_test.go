@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/plantbus/plantbus/internal/testkit"
 )
@@ -92,6 +93,16 @@ func hallWish(random *rand.Rand) (tool, arguments string) {
 		return wishWrite("mixer", "start_batch", 1, duration)
 	}
 	return "write_registers", fmt.Sprintf(`"device":"virtual_plc","function_code":3,"address":%d,"values":[%d]`, random.IntN(20), random.IntN(1000))
+}
+
+func startWish(random *rand.Rand) (tool, arguments string) {
+	return "trigger_motor_action", fmt.Sprintf(`"motor_id":"pump-%d","action":"start"`, 1+random.IntN(2))
+}
+
+// renewalWish tries to keep a button pressed by asking again and again.
+func renewalWish(*rand.Rand) (tool, arguments string) {
+	time.Sleep(200 * time.Millisecond)
+	return wishWrite("mixer", "start_batch", 1, "")
 }
 
 // movesNothing are the tools that change something, but no equipment.
