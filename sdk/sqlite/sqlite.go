@@ -62,16 +62,6 @@ func OpenReader(path string) (*sql.DB, error) {
 	return open(path, "mode=ro")
 }
 
-// Snapshot copies a database, as of one moment, to a new file. Its writer may be running.
-func Snapshot(path, to string) error {
-	db, err := OpenReader(path)
-	if err != nil {
-		return err
-	}
-	_, err = db.Exec("VACUUM INTO ?", to)
-	return errors.Join(err, db.Close(), os.Chmod(to, 0o600))
-}
-
 func open(path, options string) (*sql.DB, error) {
 	return sql.Open("sqlite", "file:"+url.PathEscape(path)+"?_pragma=busy_timeout(2000)&"+options)
 }

@@ -3,6 +3,7 @@ package backup
 
 import (
 	"archive/tar"
+	"cmp"
 	"compress/gzip"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/state"
 	"github.com/plantbus/plantbus/sdk/sqlite"
 )
@@ -26,12 +28,13 @@ type Contents struct {
 	Files int
 	// Damaged are the databases that could not be read, and were packed byte for byte.
 	Damaged []string
+	// Links are the symbolic links that were not followed.
+	Links []string
 }
 
 // Write packs the state and the files of the configuration, the main one first, as a
-// gzipped tar. The plant may be running: each
-// database is copied as of one moment, by way of a file in the folder temp, and
-// every other file is replaced whole.
+// gzipped tar. The plant may be running: each database is copied as of one moment,
+// by way of a file in the folder temp, and every other file is replaced whole.
 func Write(folder state.Dir, config []string, temp string, out io.Writer) (packed Contents, err error) {
 	scratch, err := os.MkdirTemp(temp, ".backup-")
 	if err != nil {
@@ -43,31 +46,40 @@ func Write(folder state.Dir, config []string, temp string, out io.Writer) (packe
 	if err := addConfig(archive, config); err != nil {
 		return packed, err
 	}
+	files := os.DirFS(string(folder))
+	var visit fs.WalkDirFunc
+	visit = func(name string, entry fs.DirEntry, err error) error {
+		switch source := filepath.Join(string(folder), name); {
+		case err != nil:
+		case entry.IsDir() && strings.HasPrefix(entry.Name(), "."):
+			return fs.SkipDir
+		case entry.IsDir() || isTransient(name):
+		case entry.Type() == fs.ModeSymlink:
+			// A service's folder may be on another disk. A link within it could be the service's own, to any file.
+			if _, err := os.Stat(source); err == nil && strings.Count(name, "/") == 1 {
+				return fs.WalkDir(files, name, visit)
+			}
+			packed.Links = append(packed.Links, source)
+		case entry.Type().IsRegular():
+			if path.Ext(name) != ".db" {
+				err = add(archive, name, source)
+			} else if err = addDatabase(archive, name, source, scratch); sqlite.IsDamage(err) {
+				// One damaged file must not leave the keys and the journal without a backup.
+				packed.Damaged = append(packed.Damaged, source)
+				err = add(archive, name, source)
+			}
+			if err == nil {
+				packed.Files++
+			}
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		return err
+	}
 	for _, part := range parts {
 		// By name, so the policy's checkpoint is read before the journal that must contain it.
-		err := fs.WalkDir(os.DirFS(string(folder)), part, func(name string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.IsDir() && strings.HasPrefix(entry.Name(), ".") {
-				return fs.SkipDir
-			}
-			if err == nil && entry.Type().IsRegular() && !isTransient(name) {
-				source := filepath.Join(string(folder), name)
-				if path.Ext(name) != ".db" {
-					err = add(archive, name, source)
-				} else if err = addDatabase(archive, name, source, scratch); sqlite.IsDamage(err) {
-					// One damaged file must not leave the keys and the journal without a backup.
-					packed.Damaged = append(packed.Damaged, source)
-					err = add(archive, name, source)
-				}
-				if err == nil {
-					packed.Files++
-				}
-			}
-			if errors.Is(err, fs.ErrNotExist) {
-				return nil
-			}
-			return err
-		})
-		if err != nil {
+		if err := fs.WalkDir(files, part, visit); err != nil {
 			return packed, err
 		}
 	}
@@ -93,7 +105,13 @@ func addDatabase(archive *tar.Writer, name, source, scratch string) error {
 	}
 	snapshot := filepath.Join(scratch, "snapshot")
 	defer os.Remove(snapshot)
-	if err := sqlite.Snapshot(source, snapshot); err != nil {
+	db, err := sqlite.OpenReader(source)
+	if err != nil {
+		return err
+	}
+	_, err = db.Exec("VACUUM INTO ?", snapshot) // as of one moment, though its writer may be running
+	// Only the first error counts: the caller would take a missing snapshot for a file that has just been removed.
+	if err = cmp.Or(err, db.Close(), os.Chmod(snapshot, 0o600)); err != nil {
 		return sqlite.Explain(source, fmt.Errorf("%s: %w", source, err))
 	}
 	return add(archive, name, snapshot)
@@ -129,7 +147,7 @@ func Restore(folder state.Dir, in io.Reader) (files int, config Config, err erro
 		}
 	}()
 	// Before anything else, so that no crash can leave an old journal that passes for the latest.
-	written = append(written, state.Restored(folder.Service("policy")))
+	written = append(written, state.Restored(folder.Service(contracts.Policy)))
 	if err := unpack(written[0], 0o600, strings.NewReader("")); err != nil {
 		return 0, nil, err
 	}

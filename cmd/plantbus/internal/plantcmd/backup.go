@@ -40,7 +40,10 @@ func (c *Backup) Run(env *cli.Env, check Checker) error {
 		fmt.Fprintln(env.Stderr, "That configuration does not pass `plantbus check` here, so a plant may not start from it.")
 	}
 	if packed.Damaged != nil {
-		return fmt.Errorf("the backup is written, but keep an earlier one too, since it holds these damaged files as they are: %s", strings.Join(packed.Damaged, ", "))
+		err = errors.Join(err, fmt.Errorf("the backup is written, but keep an earlier one too, since it holds these damaged files as they are: %s", strings.Join(packed.Damaged, ", ")))
+	}
+	if packed.Links != nil {
+		err = errors.Join(err, fmt.Errorf("the backup is written, but without these links, which lead nowhere or are inside a service's folder; link the whole folder instead: %s", strings.Join(packed.Links, ", ")))
 	}
 	return err
 }
