@@ -12,8 +12,8 @@ import (
 	"github.com/plantbus/plantbus/sdk/tool"
 )
 
-// AccessSection says who sees what.
-const AccessSection = "access"
+// accessSection says who sees what.
+const accessSection = "access"
 
 // OIDC is the plant's OpenID Connect provider. The keys that may hold a variable are left to the services that have it.
 type OIDC struct {
@@ -63,7 +63,7 @@ func (p *Plant) readAccess() error {
 		Roles Node `yaml:"roles"`
 		OIDC  Node `yaml:"oidc"`
 	}
-	err := Decode(p.Section(AccessSection), &keys)
+	err := Decode(p.Section(accessSection), &keys)
 	roles, entriesErr := keys.Roles.Entries()
 	problems := []error{err, entriesErr, Decode(keys.OIDC, &p.OIDC)}
 	p.OIDC.Node = keys.OIDC

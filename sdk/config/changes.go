@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 )
@@ -62,7 +63,7 @@ func compare(changes []string, path string, depth int, old, next element) []stri
 		}
 	}
 	if len(changes) == count {
-		return append(changes, "changed "+path) // only the order
+		return append(changes, "changed "+cmp.Or(path, "the order of the sections")) // only the order
 	}
 	return changes
 }

@@ -148,3 +148,26 @@ func TestWhatAnAliasRepeatsHasItsOwnPlaceAndABoundedNumberOfProblems(t *testing.
 		t.Errorf("%d problems are listed", listed)
 	}
 }
+
+// A procedure makes the writes of one step in the order of their keys.
+func TestAnotherOrderOfKeysIsAChange(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "plant.yaml")
+	write := func(writes string) {
+		testkit.Must(t, os.WriteFile(file, []byte("site: s\nprocedures:\n  fill: {steps: [{write: {"+writes+"}}]}\n"), 0o644))
+	}
+	write("plc/pump: 1, plc/valve: 1")
+	old, err := Load(file, Kind{Name: "procedures"})
+	testkit.Must(t, err)
+
+	write("plc/valve: 1, plc/pump: 1")
+	next, err := old.Reread("")
+	testkit.Must(t, err)
+	if changes := strings.Join(old.Changes(next), "; "); next.Digest() == old.Digest() || changes != "changed procedures.fill.steps" {
+		t.Errorf("the digest went from %s to %s, with the changes %q", old.Digest(), next.Digest(), changes)
+	}
+
+	write(" plc/valve:  1,plc/pump: 1 ")
+	if same, err := next.Reread(""); err != nil || same != next {
+		t.Errorf("layout alone is a change: %v", err)
+	}
+}

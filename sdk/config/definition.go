@@ -176,17 +176,16 @@ func (d Definitions) digest(n element) string {
 	return hex.EncodeToString(h.Sum(nil)[:12])
 }
 
-// hashInto leaves out comments, layout, the order of keys, and the keys that are skipped, if that is not nil.
+// hashInto leaves out comments and layout. For a definition, skipped is set, and it also leaves out those keys and the order of the rest.
 func (n element) hashInto(h hash.Hash, skipped func(key string) bool) {
 	_, _ = io.WriteString(h, "("+strconv.Itoa(int(n.shape))+strconv.Quote(n.text))
 	children := n.children
-	if n.shape == mapping {
-		children = slices.SortedFunc(slices.Values(children), func(a, b element) int { return strings.Compare(a.key, b.key) })
+	if n.shape == mapping && skipped != nil {
+		children = slices.DeleteFunc(slices.Clone(children), func(child element) bool { return skipped(child.key) })
+		slices.SortFunc(children, func(a, b element) int { return strings.Compare(a.key, b.key) })
 	}
 	for _, child := range children {
-		if n.shape == mapping && skipped != nil && skipped(child.key) {
-			continue
-		} else if n.shape == mapping {
+		if n.shape == mapping {
 			_, _ = io.WriteString(h, strconv.Quote(child.key))
 		}
 		child.hashInto(h, skipped)

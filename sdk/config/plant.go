@@ -105,7 +105,7 @@ func New(root Node, kinds ...Kind) (*Plant, error) {
 	}
 	p := &Plant{root: root, kinds: kinds, owners: map[string]string{}, definitions: map[string]func() Definitions{}}
 	problems := []error{p.readSite(), p.readZone(), p.readShifts()}
-	known := []string{"site", "name", "timezone", "shifts", "services", contracts.Policy, AccessSection}
+	known := []string{"site", "name", "timezone", "shifts", "services", contracts.Policy, accessSection}
 	for _, kind := range kinds {
 		known = append(known, kind.Name)
 	}

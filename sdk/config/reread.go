@@ -53,6 +53,7 @@ func (p *Plant) Reread(digest string) (*Plant, error) {
 }
 
 // sum covers the file and those that it includes, apart from comments and layout.
+// The order of keys counts, since a procedure writes in that order.
 func sum(roots ...Node) string {
 	h := sha256.New()
 	for _, root := range roots {
