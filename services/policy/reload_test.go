@@ -269,3 +269,19 @@ func TestG12AReloadStrandsNoOutput(t *testing.T) {
 		})
 	}
 }
+
+func TestAReloadWhileAStartButtonIsDownIsRefusedOnlyIfTheButtonChanges(t *testing.T) {
+	inBooster(t, "", func(t *testing.T, r *rig) {
+		go func() { _, _ = r.agent.Submit(context.Background(), requestOf("c1 panel/go true")) }()
+		time.Sleep(100 * time.Millisecond)
+		r.expectWrites("panel/go=true")
+		if _, err := r.reload(true); err != nil {
+			t.Errorf("the same file is refused: %v", err)
+		}
+		r.edit("start: {point: panel/go, for: 300ms}", "start: {point: panel/go, value: false, for: 300ms}")
+		if _, err := r.reload(true); err == nil || !strings.Contains(err.Error(), "no longer be its safe value") {
+			t.Errorf("a button whose release would now press it gives %v", err)
+		}
+		time.Sleep(time.Minute)
+	})
+}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/plant/resolve"
 	"github.com/plantbus/plantbus/sdk/config"
 	"github.com/plantbus/plantbus/services/policy/internal/rules"
 )
@@ -41,7 +42,7 @@ func (p *policy) checkTimers(next *rules.Set) (err error) {
 	defer p.mu.Unlock()
 	old := p.rules
 	for _, point := range p.timers(old.Plant) {
-		owner, _ := old.Plant.Owner(strings.Split(point, "/")[0])
+		owner, _ := old.Plant.Owner(resolve.Device(point))
 		var why string
 		switch redefined := isRedefined(point, old.Plant, next.Plant); {
 		case redefined && !p.conn.Presence(owner).Online:
@@ -49,7 +50,7 @@ func (p *policy) checkTimers(next *rules.Set) (err error) {
 		case redefined: // its driver returns it first
 		case next.GuardsStop(point) && !old.GuardsStop(point):
 			why = "past the new rule on its stop"
-		case !next.IsStop(point, old.SafeValue(point)):
+		case !next.ReturnsAs(old, point):
 			why = "at a value that would no longer be its safe value"
 		}
 		if why != "" {

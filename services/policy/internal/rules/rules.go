@@ -141,6 +141,17 @@ func (s *Set) IsStop(point string, value contracts.Value) bool {
 	return sameValue(s.SafeValue(point), value)
 }
 
+// ReturnsAs reports whether the return of a timed write that began under old still is
+// what it was then: the point's stop, or the release of a button.
+func (s *Set) ReturnsAs(old *Set, point string) bool {
+	was, _ := old.For(point, nil).safeValue()
+	if old.IsStop(point, was) {
+		return s.IsStop(point, was)
+	}
+	is, _ := s.For(point, nil).safeValue()
+	return sameValue(was, is)
+}
+
 // sameValue lets a rule say 0 for false, and a requester "0" for 0.
 func sameValue(a, b contracts.Value) bool {
 	for _, t := range []contracts.DataType{contracts.TypeBool, contracts.TypeNumber} {
