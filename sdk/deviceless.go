@@ -13,8 +13,8 @@ import (
 type Deviceless struct {
 	// Tools are announced, and agents can call them.
 	Tools []Operation
-	// Costly has callers take turns at the tools, as a search of a database needs.
-	Costly bool
+	// Costly are the ops at which callers take turns, as a search of a database needs. [contracts.OpCall] stands for all the tools.
+	Costly []string
 	// Queries answer other services, by the query's op. Agents do not see them.
 	Queries map[string]Handler
 	// Alarms returns those that the service has active.
@@ -52,10 +52,6 @@ func (s *service) serveQueries(ctx context.Context, driver Driver) {
 	if other, ok := driver.(Answerer); ok {
 		own.Queries = other.Answers()
 	}
-	var costly []string
-	if own.Costly {
-		costly = []string{contracts.OpCall, contracts.OpEvents, contracts.OpSamples, contracts.OpLastGood}
-	}
 	s.env.ServeQueries(ctx, func(ctx context.Context, query contracts.Query) (any, error) {
 		if answer := own.Queries[query.Op]; answer != nil {
 			return answer(ctx, query)
@@ -64,7 +60,7 @@ func (s *service) serveQueries(ctx context.Context, driver Driver) {
 			return append([]contracts.Alarm{}, own.Alarms()...), nil
 		}
 		return s.answer(ctx, query)
-	}, costly...)
+	}, own.Costly...)
 }
 
 // work returns when the service is to stop.

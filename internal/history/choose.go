@@ -1,7 +1,6 @@
 package history
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -71,7 +70,7 @@ func (s *Store) patternsOf(plant *config.Plant, names *resolve.Names, c choice, 
 			patterns = append(patterns, names.Shows(area.Name)...)
 		}
 	}
-	devices := slices.DeleteFunc(s.devicesMatching(name), func(device string) bool {
+	devices := slices.DeleteFunc(keysMatching(s.devices, name), func(device string) bool {
 		return len(within(plant, slices.Collect(maps.Values(s.devices[device])))) == 0
 	})
 	for _, d := range plant.Devices {
@@ -94,11 +93,9 @@ func (s *Store) patternsOf(plant *config.Plant, names *resolve.Names, c choice, 
 	return patterns
 }
 
-func (s *Store) devicesMatching(pattern string) []string { return keysMatching(s.devices, pattern) }
-
 func (s *Store) matching(pattern string) (found []*series) {
 	devices, points, _ := strings.Cut(pattern, "/")
-	for _, device := range s.devicesMatching(devices) {
+	for _, device := range keysMatching(s.devices, devices) {
 		for _, point := range keysMatching(s.devices[device], points) {
 			found = append(found, s.devices[device][point])
 		}
@@ -119,7 +116,7 @@ func keysMatching[V any](m map[string]V, pattern string) (keys []string) {
 			keys = append(keys, key)
 		}
 	}
-	slices.SortFunc(keys, cmp.Compare)
+	slices.Sort(keys)
 	return keys
 }
 

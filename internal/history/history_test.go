@@ -44,6 +44,10 @@ func (r *rig) reopen() {
 	testkit.Must(r.t, err)
 }
 
+func (r *rig) Add(service, device, group string, poll contracts.Readings) error {
+	return r.add(groupKey{service, device, group}, poll, false)
+}
+
 // poll records a fault for the zero value.
 func (r *rig) poll(at, staleAfter time.Duration, value contracts.Value) {
 	poll := contracts.Readings{Time: epoch.Add(at), StaleAfter: contracts.Millis(staleAfter), Values: map[string]contracts.Value{"level": value}}

@@ -22,7 +22,7 @@ func (s *Store) LastGood(ctx context.Context, plant *config.Plant, q contracts.L
 	}
 	points = slices.DeleteFunc(points, func(p *series) bool { return !strings.Contains(strings.ToLower(p.name), strings.ToLower(q.Search)) })
 	page.Total, page.Readings = len(points), []contracts.Reading{}
-	points, _ = tool.Cut(points, max(q.Offset, 0), min(tool.Limit(q.Limit), mostLastGood))
+	points, _ = tool.Cut(points, q.Offset, min(tool.Limit(q.Limit), mostLastGood))
 	for _, v := range s.views(points) {
 		r := contracts.Reading{Device: v.device, Point: v.name, Quality: contracts.CodeStale}
 		var began int64

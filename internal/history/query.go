@@ -170,11 +170,11 @@ func (s *Store) History(q Query, now time.Time, zone *time.Location) (Result, er
 		return Result{}, err
 	}
 	w, err := newWindow(since, until, now.Add(-s.settings.Load().Keep), q.Step, usualRows)
-	if w.shelf == rolledUp {
-		w = w.widened(now)
-	}
 	if err != nil {
 		return Result{}, err
+	}
+	if w.shelf == rolledUp {
+		w = w.widened(now)
 	}
 	v, err := s.find(q.Device, q.Point)
 	if err != nil {
@@ -202,13 +202,7 @@ func (s *Store) find(device, name string) (view, error) {
 	points := s.devices[strings.ToLower(device)]
 	found := points[strings.ToLower(name)]
 	if found == nil {
-		names := func(yield func(string) bool) {
-			for _, p := range points {
-				if !yield(p.name) {
-					return
-				}
-			}
-		}
+		names := slices.Values(tool.Each(slices.Collect(maps.Values(points)), func(p *series) string { return p.name }))
 		if points == nil {
 			return view{}, contracts.Errorf(contracts.CodeUnknownDevice, "the history has no device named %.80q, and keeps only those that are polled%s", device, tool.Hint(device, maps.Keys(s.devices)))
 		}
@@ -307,7 +301,7 @@ func (t *tally) result() Result {
 		r.Rows[i] = Row{Time: t.time(t.starts[i]), Figures: c.figures(), Gap: c.gap}
 	}
 	if f := t.fit; f.to-f.from >= 1000 {
-		r.Rate = &Rate{rounded(f.slope()*float64(time.Hour/time.Millisecond), 4), t.time(f.from), t.time(f.to)}
+		r.Rate = &Rate{rounded(f.slope()*float64(hourMs), 4), t.time(f.from), t.time(f.to)}
 	}
 	if t.summarize(&r); slices.ContainsFunc(t.wholes, func(c cell) bool { return c.incomplete }) {
 		r.Note = strings.TrimSpace(r.Note + " " + incompleteNote)

@@ -25,11 +25,7 @@ const (
 	furthestAhead = time.Minute
 )
 
-// Add records what has changed in one poll.
-func (s *Store) Add(service, device, groupName string, poll contracts.Readings) error {
-	return s.add(groupKey{service, device, groupName}, poll, false)
-}
-
+// add records what has changed in one poll.
 func (s *Store) add(key groupKey, poll contracts.Readings, retained bool) error {
 	device := key.device
 	if ahead := time.Until(poll.Time); ahead > furthestAhead {

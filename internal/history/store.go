@@ -156,7 +156,7 @@ func (s *Store) Close() error { return errors.Join(s.reader.Close(), s.db.Close(
 
 func (s *Store) load() error {
 	byID := map[int64]*group{}
-	_, groupsErr := sqlite.Query(s.db, func(rows *sql.Rows, _ *struct{}) error {
+	groupsErr := each(s.db, func(rows *sql.Rows) error {
 		g := &group{members: map[string]*series{}}
 		err := rows.Scan(&g.id, &g.service, &g.device, &g.name, &g.latest, &g.until, &g.cause)
 		byID[g.id], s.groups[g.groupKey] = g, g
@@ -165,7 +165,7 @@ func (s *Store) load() error {
 		}
 		return err
 	}, "SELECT * FROM groups")
-	_, pointsErr := sqlite.Query(s.db, func(rows *sql.Rows, _ *struct{}) error {
+	pointsErr := each(s.db, func(rows *sql.Rows) error {
 		var device, name, value string
 		var groupID, sealed int64
 		err := rows.Scan(&device, &name, &groupID, &sealed, &value)
@@ -176,7 +176,7 @@ func (s *Store) load() error {
 		}
 		return err
 	}, "SELECT device, name, grp, sealed, value FROM points ORDER BY id")
-	_, logErr := sqlite.Query(s.db, func(rows *sql.Rows, _ *struct{}) error {
+	logErr := each(s.db, func(rows *sql.Rows) error {
 		var row string
 		if err := rows.Scan(&s.lastLog, &row); err != nil {
 			return err

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"database/sql"
 	"encoding/json"
 	"fmt"
@@ -9,7 +10,6 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/internal/history/inbox"
-	"github.com/plantbus/plantbus/sdk/sqlite"
 )
 
 const (
@@ -43,10 +43,7 @@ type Stretch struct {
 
 // Label is the unit and the scale, for people.
 func (s Stretch) Label() string {
-	label := s.Name
-	if label == "" {
-		label = "no unit"
-	}
+	label := cmp.Or(s.Name, "no unit")
 	if s.Scale != 0 {
 		label += fmt.Sprintf(", scale %g", s.Scale)
 	}
@@ -139,18 +136,19 @@ func (p *series) awaitsUnit() bool { return p.last.kind == kindGap && p.last.tex
 
 func (s *Store) loadEras() error {
 	s.eraCount = 0
-	_, err := sqlite.Query(s.db, func(rows *sql.Rows, eras *map[string][]era) error {
+	return each(s.db, func(rows *sql.Rows) error {
+		var eras map[string][]era
 		var key string
 		var note []byte
 		if err := rows.Scan(&key, &note); err != nil {
 			return err
 		}
-		err := json.Unmarshal(note, eras)
+		err := json.Unmarshal(note, &eras)
 		device := strings.TrimPrefix(key, unitsNote)
-		s.eras[device] = *eras
-		for name, own := range *eras {
+		s.eras[device] = eras
+		for name, own := range eras {
 			if len(own) == 1 && own[0].Start == 0 {
-				(*eras)[name] = s.onlyEra(own[0].Spec)
+				eras[name] = s.onlyEra(own[0].Spec)
 			}
 			if s.eraCount += len(own); s.devices[device][name] != nil {
 				s.devices[device][name].describe(own)
@@ -158,7 +156,6 @@ func (s *Store) loadEras() error {
 		}
 		return err
 	}, "SELECT key, value FROM notes WHERE key GLOB ?", unitsNote+"*")
-	return err
 }
 
 // within returns the eras that touch a window. There is always one.

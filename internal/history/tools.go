@@ -87,7 +87,7 @@ func (s *Store) Call(ctx context.Context, call contracts.Call, plant *config.Pla
 		return bus.Handle(ctx, query, func(ctx context.Context, q ChangesQuery) (Changes, error) {
 			result, err := s.Changes(ctx, plant, q, now)
 			// What the period is compared with counts too.
-			result.Simulated = s.simulatedSince(result.Since.Add(-4*result.Until.Sub(result.Since)), plant.Timezone)
+			result.Simulated = s.simulatedSince(result.Since.Add(-spansBefore*result.Until.Sub(result.Since)), plant.Timezone)
 			return result, err
 		})
 	case ToolHistory:
@@ -104,7 +104,10 @@ func (s *Store) Call(ctx context.Context, call contracts.Call, plant *config.Pla
 	})
 }
 
-// Answer answers [contracts.OpEvents], [contracts.OpSamples], [contracts.OpLastGood] and [OpPart].
+// Ops are the queries that [Store.Answer] takes. Each reads the database.
+var Ops = []string{contracts.OpCall, contracts.OpEvents, contracts.OpSamples, contracts.OpLastGood, OpPart}
+
+// Answer answers one of [Ops].
 func (s *Store) Answer(ctx context.Context, query contracts.Query, plant *config.Plant) (any, error) {
 	switch query.Op {
 	case OpPart:

@@ -42,10 +42,7 @@ func (h *historian) beginWith(sim history.Simulation, devices []contracts.Device
 
 // joinUp lets the past's last values hold until each point's first poll, or every figure that spans the start would have a gap.
 func (h *historian) joinUp(ctx context.Context) {
-	if h.ending == nil {
-		return
-	}
-	if wait.Sleep(ctx, firstPolls); ctx.Err() != nil {
+	if h.ending == nil || !wait.Sleep(ctx, firstPolls) {
 		return
 	}
 	for i := range h.ending {

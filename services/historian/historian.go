@@ -63,10 +63,7 @@ func Check(plant *config.Plant) ([]contracts.Device, error) {
 // Tools are those that the historian announces.
 func Tools(*config.Plant) []contracts.Operation { return history.Tools }
 
-// Run records until ctx ends.
-func Run(ctx context.Context, env *sdk.Env) error { return Demo(nil).Run(ctx, env) }
-
-// Run is [Run], with the demo's past for a plant that asks for it.
+// Run records until ctx ends. A plant that asks for it begins with the demo's past.
 func (demo Demo) Run(ctx context.Context, env *sdk.Env) (err error) {
 	settings, err := history.LoadSettings(env.Plant())
 	if err != nil {
@@ -80,7 +77,7 @@ func (demo Demo) Run(ctx context.Context, env *sdk.Env) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, h.store.Close()) }()
-	if settings.DemoPast && demo != nil && h.store.IsEmpty() {
+	if settings.DemoPast && h.store.IsEmpty() {
 		h.beginWith(demo(env.Plant(), time.Now()))
 	}
 	h.inbox = inbox.New(env)
@@ -97,7 +94,7 @@ func (demo Demo) Run(ctx context.Context, env *sdk.Env) (err error) {
 		return func() { h.store.Configure(settings) }, err
 	})
 	return env.Serve(ctx, sdk.Deviceless{
-		Tools: h.tools(), Costly: true, Alarms: h.witness.alarms, Work: h.work,
+		Tools: h.tools(), Costly: history.Ops, Alarms: h.witness.alarms, Work: h.work,
 		Queries: map[string]sdk.Handler{
 			history.OpVerification: func(context.Context, contracts.Query) (any, error) { return h.witness.state(), nil },
 			contracts.OpEvents:     h.answer,
@@ -238,4 +235,4 @@ func (h *historian) complain(text string) {
 }
 
 // Kind is how the section is read.
-var Kind = config.Kind{Name: config.HistorianService, Always: true, Toolset: "history"}
+var Kind = config.Kind{Name: config.HistorianService, Always: true, Toolset: history.Toolset}

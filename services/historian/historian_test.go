@@ -31,7 +31,9 @@ var level = history.Query{Device: "tank", Point: "level", Period: tool.Period{Si
 
 func start(t *testing.T) *memplant.Plant {
 	p := memplant.New(t, millYAML, Kind)
-	p.Go(func(ctx context.Context) error { return sdk.Run(ctx, p.Env(config.HistorianService, false), Run) })
+	p.Go(func(ctx context.Context) error {
+		return sdk.Run(ctx, p.Env(config.HistorianService, false), Demo(nil).Run)
+	})
 	synctest.Wait()
 	return p
 }
@@ -116,4 +118,28 @@ func TestTheCSVHoldsNoFormula(t *testing.T) {
 			t.Errorf("%q, not %q", got, want)
 		}
 	}
+}
+
+func TestAQuestionAboutAPartOfThePlantTakesItsCallersTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := start(t)
+		gauges, asker := p.Client("gauges"), p.Client("other")
+		// The first question is held up by a driver that never lists its points.
+		gauges.Conn.SetPresence(contracts.Presence{Online: true})
+		testkit.Must(t, gauges.Conn.Retain([]byte(`{"name":"tank","point_count":1}`), contracts.ChannelCatalog, "gauges", "tank"))
+		synctest.Wait()
+		answered := make(chan string, 2)
+		for _, op := range []string{history.OpPart, contracts.OpCall} {
+			go func() {
+				_, _ = client.Ask[json.RawMessage](t.Context(), asker, config.HistorianService, op, struct{}{})
+				answered <- op
+			}()
+			synctest.Wait()
+		}
+		if len(answered) > 0 {
+			t.Errorf("%s was answered while the caller's first question was under way", <-answered)
+		}
+		testkit.Must(t, gauges.Conn.Retain([]byte(`{"online":false}`), contracts.ChannelPresence, "gauges"))
+		synctest.Wait()
+	})
 }

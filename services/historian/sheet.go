@@ -94,10 +94,7 @@ func (r *sheetReader) pointOf(header string) (p sheetPoint, ours bool, err error
 	if (device.Partial || len(device.Points) == 0) && name != "" && !strings.Contains(name, "/") {
 		return sheetPoint{device.Name, contracts.Point{Name: name}}, true, nil // its driver finds its points
 	}
-	names := make([]string, len(device.Points))
-	for i, p := range device.Points {
-		names[i] = p.Name
-	}
+	names := tool.Each(device.Points, func(p contracts.Point) string { return p.Name })
 	return p, true, fmt.Errorf("%s %w%s", device.Name, errNoPoint, tool.Hint(bare, slices.Values(names)))
 }
 
@@ -297,10 +294,7 @@ func usualInterval(times []int64) time.Duration {
 
 // past has each value hold until the next row, or before a hole and at the end for the usual interval.
 func (r *sheetReader) past() (past []history.Past, holes int) {
-	times := make([]int64, len(r.rows))
-	for i, row := range r.rows {
-		times[i] = row.at.UnixMilli()
-	}
+	times := tool.Each(r.rows, func(row sheetRow) int64 { return row.at.UnixMilli() })
 	lasts := cmp.Or(r.hold, usualInterval(times))
 	longest := cmp.Or(r.hold, max(3*lasts, shortestHole))
 	for i := 1; i < len(r.rows); i++ {

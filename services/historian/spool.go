@@ -15,6 +15,7 @@ import (
 	"github.com/plantbus/plantbus/internal/state"
 	"github.com/plantbus/plantbus/sdk/cli"
 	"github.com/plantbus/plantbus/sdk/config"
+	"github.com/plantbus/plantbus/sdk/wait"
 )
 
 // An import reaches a running historian as a file in its folder, and not over the bus:
@@ -57,7 +58,7 @@ func handOver(ctx context.Context, dir string, past []history.Past) (history.Loa
 	path := filepath.Join(dir, rand.Text()+importSuffix)
 	encoded, err := json.Marshal(past)
 	if err == nil {
-		err = cli.ReplaceFile(path, encoded, 0o644) // the folder is private, and its owner may be another user
+		err = state.WriteFile(path, encoded, 0o644) // the folder is private, and its owner may be another user
 	}
 	for began := time.Now(); err == nil; time.Sleep(spoolPoll) {
 		if encoded, err = os.ReadFile(path + answerSuffix); err == nil {
@@ -82,12 +83,7 @@ func handOver(ctx context.Context, dir string, past []history.Past) (history.Loa
 
 // takeImports loads what [handOver] leaves, until ctx ends.
 func (h *historian) takeImports(ctx context.Context) {
-	for ticks := time.Tick(flushInterval); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticks:
-		}
+	for wait.Sleep(ctx, flushInterval) {
 		names, _ := fs.Glob(os.DirFS(h.env.Dir), "*"+importSuffix) // the pattern is valid
 		for _, name := range names {
 			path := filepath.Join(h.env.Dir, name)
@@ -104,7 +100,7 @@ func (h *historian) takeImports(ctx context.Context) {
 			}
 			h.env.Log.Info("an import has ended", "stored", answer.Stored, "skipped", answer.Skipped, "error", answer.Error)
 			encoded, _ = json.Marshal(answer) // it has only numbers and a text
-			if err := cli.ReplaceFile(path+answerSuffix, encoded, 0o644); err != nil {
+			if err := state.WriteFile(path+answerSuffix, encoded, 0o644); err != nil {
 				h.env.Log.Error("an import cannot be answered", "cause", err)
 			}
 		}

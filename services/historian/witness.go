@@ -11,6 +11,7 @@ import (
 	"github.com/plantbus/plantbus/internal/audit/chain"
 	"github.com/plantbus/plantbus/internal/history"
 	"github.com/plantbus/plantbus/sdk/bus"
+	"github.com/plantbus/plantbus/sdk/wait"
 )
 
 const (
@@ -72,10 +73,7 @@ func (w *witness) run(ctx context.Context) {
 		if w.conn.Presence(contracts.Policy).Online {
 			w.check(ctx)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(witnessInterval):
-		}
+		wait.Sleep(ctx, witnessInterval)
 	}
 }
 
