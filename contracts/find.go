@@ -1,7 +1,5 @@
 package contracts
 
-import "time"
-
 // OpFind is a search across a service's devices: [FindQuery]; [FindPage]. A service need not answer it.
 const OpFind = "find"
 
@@ -31,48 +29,4 @@ type Found struct {
 	Device string `json:"device"`
 	Point  Point  `json:"point"`
 	Score  int    `json:"score"`
-}
-
-// The policy's further queries, with their arguments and results.
-const (
-	OpGrants  = "grants"   // [GrantsQuery]; [Grants]
-	OpLastUse = "last_use" // nothing; a map from each agent and person to a time
-	OpRunning = "running"  // nothing; a list of [Running]
-)
-
-// GrantsQuery asks what the rules give to a principal's roles.
-type GrantsQuery struct {
-	Principal string `json:"principal"`
-	// Roles are a guest's, which the registry does not have.
-	Roles []string `json:"roles,omitzero"`
-}
-
-// Grants are what a principal may command, within the limits.
-type Grants struct {
-	// Match has the patterns of the rules that name one of its roles.
-	Match      []string      `json:"match"`
-	Actions    []ActionGrant `json:"actions"`
-	Procedures []string      `json:"procedures"`
-}
-
-// ActionGrant is an action of a motor or a valve, and the point that it writes.
-type ActionGrant struct {
-	ActionQuery
-	Point    string `json:"point"`
-	Approval bool   `json:"approval,omitzero"`
-}
-
-// Running is a run that is under way, or a timed write that has not returned yet.
-type Running struct {
-	// Target is procedures/NAME, or the point of a timed write.
-	Target string    `json:"target"`
-	Since  time.Time `json:"since"`
-	// Until is when a timed write returns.
-	Until time.Time `json:"until,omitzero"`
-	// The rest is a run's. Step is the one in hand, in words.
-	By        string `json:"by,omitzero"`
-	CommandID string `json:"command_id,omitzero"`
-	Step      string `json:"step,omitzero"`
-	// Points are those that it may write.
-	Points []string `json:"points,omitzero"`
 }

@@ -57,7 +57,7 @@ func hosted(message Signable, host string) Signable {
 
 // unwrap makes a hosted message the guest's.
 func (o *Origin) unwrap() error {
-	mark, encoded, isHosted := strings.Cut(o.After, " ")
+	epoch, encoded, isHosted := strings.Cut(o.After, " ")
 	if !isHosted {
 		return nil
 	}
@@ -65,6 +65,6 @@ func (o *Origin) unwrap() error {
 	if DecodeStrict([]byte(encoded), guest) != nil || !strings.Contains(guest.Name, "@") || strings.Contains(guest.Name, "/") || len(guest.Name) > MaxText {
 		return errors.New("its guest is malformed")
 	}
-	o.Principal, o.After, o.Guest = guest.Name, mark, guest
+	o.Principal, o.After, o.Guest = guest.Name, epoch, guest
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 // OrderKind is what an [Order] tells the policy to do.
 type OrderKind string
 
-// The kinds of order. The first two are the requester's, and all others but a reload a person's.
+// The kinds of order. The first two are the requester's, and the others a person's unless they say otherwise.
 const (
 	OrderConfirm OrderKind = "confirm" // Command; answered with an [Outcome]
 	OrderCancel  OrderKind = "cancel"  // Command; answered with an [Outcome]
@@ -69,6 +69,9 @@ const (
 	OpAudit      = "audit"      // [AuditQuery]; [AuditPage]
 	OpRecords    = "records"    // [RecordsQuery]; [RecordsPage]
 	OpCheckpoint = "checkpoint" // nothing; [SignedCheckpoint]
+	OpGrants     = "grants"     // [GrantsQuery]; [Grants]
+	OpLastUse    = "last_use"   // nothing; a map from each agent and person to a time
+	OpRunning    = "running"    // nothing; a list of [Running]
 )
 
 // CommandQuery names a command.
@@ -160,6 +163,43 @@ type StopGuard struct {
 	MinInterval Millis   `json:"min_interval_ms,omitzero"`
 	Approval    bool     `json:"approval,omitzero"`
 	Interlocks  []string `json:"interlocks,omitzero"`
+}
+
+// GrantsQuery asks what the rules give to a principal's roles.
+type GrantsQuery struct {
+	Principal string `json:"principal"`
+	// Roles are a guest's, which the registry does not have.
+	Roles []string `json:"roles,omitzero"`
+}
+
+// Grants are what a principal may command, within the limits.
+type Grants struct {
+	// Match has the patterns of the rules that name one of its roles.
+	Match      []string      `json:"match"`
+	Actions    []ActionGrant `json:"actions"`
+	Procedures []string      `json:"procedures"`
+}
+
+// ActionGrant is an action of a motor or a valve, and the point that it writes.
+type ActionGrant struct {
+	ActionQuery
+	Point    string `json:"point"`
+	Approval bool   `json:"approval,omitzero"`
+}
+
+// Running is a run that is under way, or a timed write that has not returned yet.
+type Running struct {
+	// Target is procedures/NAME, or the point of a timed write.
+	Target string    `json:"target"`
+	Since  time.Time `json:"since"`
+	// Until is when a timed write returns.
+	Until time.Time `json:"until,omitzero"`
+	// The rest is a run's. Step is the one in hand, in words.
+	By        string `json:"by,omitzero"`
+	CommandID string `json:"command_id,omitzero"`
+	Step      string `json:"step,omitzero"`
+	// Points are those that it may write.
+	Points []string `json:"points,omitzero"`
 }
 
 // AuditQuery pages backwards through the journal.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/sdk/wait"
 )
 
 // FrameWriter is a [Writer] that can send several points of a device in one request. It is
@@ -142,10 +143,7 @@ func (t *ticket) confirmFrame(ctx context.Context, unacknowledged error, each []
 		if err != nil || proved || !began.Before(settled) {
 			break
 		}
-		select {
-		case <-time.After(min(pause, time.Until(settled))):
-		case <-ctx.Done():
-		}
+		wait.Sleep(ctx, min(pause, time.Until(settled)))
 	}
 	result := contracts.Result{Status: contracts.StatusApplied}
 	for i := range slices.Backward(seen) {

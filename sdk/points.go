@@ -77,7 +77,7 @@ func (d *device) point(ctx context.Context, name string) (*point, error) {
 	}
 	finder, finds := described.generation.driver.(finder)
 	if !finds {
-		if p := described.byKey[strings.ToLower(name)]; p != nil {
+		if p := described.byKey[keyOf(name)]; p != nil {
 			return p, nil
 		}
 		return nil, contracts.Errorf(contracts.CodeUnknownPoint, "%s has no register named %.80q%s", d.Name, name, tool.Hint(name, described.names))
@@ -169,13 +169,13 @@ func (g *generation) checkPoints(specs []contracts.Point) error {
 		if err := g.checkPoint(p); err != nil {
 			return err
 		}
-		if earlier, repeated := names[strings.ToLower(p.Name)]; repeated {
+		if earlier, repeated := names[keyOf(p.Name)]; repeated {
 			return fmt.Errorf("the points %s and %s have the same name, letter case aside", earlier, p.Name)
 		}
-		names[strings.ToLower(p.Name)] = p.Name
+		names[keyOf(p.Name)] = p.Name
 	}
 	for _, p := range specs {
-		if p.Feedback != "" && (names[strings.ToLower(p.Feedback)] != p.Feedback || p.Feedback == p.Name) {
+		if p.Feedback != "" && (names[keyOf(p.Feedback)] != p.Feedback || p.Feedback == p.Name) {
 			return fmt.Errorf("the feedback of %s, %s, is not another of its points", p.Name, p.Feedback)
 		}
 	}

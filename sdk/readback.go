@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/sdk/wait"
 )
 
 const (
@@ -90,10 +91,7 @@ func (t target) confirm(ctx context.Context, w sentWrite) outcome {
 			w.moving()
 			w.moving = nil
 		}
-		select {
-		case <-time.After(min(pause, time.Until(settled))):
-		case <-ctx.Done():
-		}
+		wait.Sleep(ctx, min(pause, time.Until(settled)))
 	}
 	return outcome{e.judge(), e.landed()}
 }

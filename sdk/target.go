@@ -28,7 +28,8 @@ type place struct {
 	point  string
 }
 
-func (d *device) target(ctx context.Context, name string, motor contracts.Prepare) (target, error) {
+// target resolves a name. The feedback and the settle time in prepare apply where the point has none of its own.
+func (d *device) target(ctx context.Context, name string, prepare contracts.Prepare) (target, error) {
 	p, err := d.point(ctx, name)
 	if err != nil {
 		return target{}, err
@@ -40,11 +41,11 @@ func (d *device) target(ctx context.Context, name string, motor contracts.Prepar
 	if !p.Writable && aliases == nil {
 		return target{}, contracts.Errorf(contracts.CodeNotWritable, "%s/%s is read-only%s", d.Name, p.Name, strings.TrimSuffix(": "+p.WhyReadOnly, ": "))
 	}
-	t := target{device: d, point: p, aliases: aliases, settle: cmp.Or(p.Settle, motor.Settle, defaultSettle)}
+	t := target{device: d, point: p, aliases: aliases, settle: cmp.Or(p.Settle, prepare.Settle, defaultSettle)}
 	if !p.NoReadBack {
 		t.watched = append(t.watched, p)
 	}
-	if name := cmp.Or(p.Feedback, motor.Feedback); name != "" {
+	if name := cmp.Or(p.Feedback, prepare.Feedback); name != "" {
 		feedback, err := d.point(ctx, name)
 		if err != nil {
 			return target{}, fmt.Errorf("the feedback of %s: %w", t, err)

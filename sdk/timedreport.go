@@ -5,17 +5,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/sdk/wait"
 )
 
 const reportRetry = time.Second
 
-func (tws *timedWrites) wakeReport() {
-	select {
-	case tws.news <- struct{}{}:
-	default:
-	}
-}
+func (tws *timedWrites) wakeReport() { wait.Wake(tws.news) }
 
 // report tells the policy of each return until it has been journaled, and saves
 // the list once a disk that has failed takes it.
@@ -39,22 +34,10 @@ func (tws *timedWrites) reportAll(ctx context.Context) (allJournaled bool) {
 	returned := slices.DeleteFunc(slices.Clone(tws.list), func(tw *timedWrite) bool { return tw.Status == "" })
 	tws.mu.Unlock()
 	for _, tw := range returned {
-		if !tws.reportOne(ctx, tw) {
+		if tws.service.conn.Report(ctx, tw.Return) != nil {
 			return false
 		}
 		tws.drop(tw)
 	}
 	return true
-}
-
-func (tws *timedWrites) reportOne(ctx context.Context, tw *timedWrite) (journaled bool) {
-	conn := tws.service.conn
-	envelope, err := conn.Sign(tw.Return)
-	if err != nil {
-		return false
-	}
-	ctx, cancel := context.WithTimeout(ctx, 2*reportRetry)
-	defer cancel()
-	answer, err := conn.CallSigned(ctx, contracts.Policy, envelope.Bytes(), contracts.ChannelRequest, conn.Name())
-	return err == nil && answer.Error == nil
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/sdk/wait"
 )
 
 const (
@@ -165,10 +166,7 @@ func (tws *timedWrites) putBack(ctx context.Context, tw *timedWrite) (sent time.
 			// What the device has acknowledged is sent again only if a read shows that it was ignored.
 			again = err != nil || result.Status == contracts.StatusMismatch
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+		wait.Sleep(ctx, pause)
 	}
 	return sent, false
 }
@@ -221,12 +219,7 @@ func (tws *timedWrites) alarmFeedback(tw *timedWrite, found string) {
 	}
 	ctx := tws.service.grace
 	tws.service.background.Go(func() {
-		for {
-			select {
-			case <-time.After(slowestReturnRetry):
-			case <-ctx.Done():
-				return
-			}
+		for wait.Sleep(ctx, slowestReturnRetry) {
 			samples, err := t.device.read(ctx, t.watched, contracts.ReadQuery{Passive: true})
 			if err != nil && !errors.Is(err, errRedefined) {
 				continue

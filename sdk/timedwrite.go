@@ -47,7 +47,7 @@ type timedWrites struct {
 	// hurried ends when the service stops.
 	hurried context.Context
 	hurry   context.CancelCauseFunc
-	news    chan struct{} // there is a return to report, or a file to mend
+	news    chan struct{} // there is a return to report, or a failed save to try again
 
 	// mu guards the list and the timed writes in it. It is never held while the disk is used.
 	mu     sync.Mutex

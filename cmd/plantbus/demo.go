@@ -80,8 +80,7 @@ func (c *demoCommand) Run(ctx context.Context, env *cli.Env, parsed *kong.Contex
 }
 
 func runHistorian(p *process) service {
-	past := historian.Demo(func(plant *config.Plant, now time.Time) (history.Simulation, []contracts.Device) {
+	return historian.Demo(func(plant *config.Plant, now time.Time) (history.Simulation, []contracts.Device) {
 		return simulator.Past(p.seed, now.In(plant.Timezone)), p.describe(plant)
-	})
-	return past.Run
+	}).Run
 }

@@ -16,6 +16,9 @@ import (
 // defaultPatience bounds a call whose context has no deadline.
 const defaultPatience = 30 * time.Second
 
+// reportPatience is short, since a service repeats a report until it is answered.
+const reportPatience = 2 * time.Second
+
 // call waits for one reply. The channel is closed when none can come any more.
 type call struct {
 	service string
@@ -93,6 +96,21 @@ func (c *Conn) CallSigned(ctx context.Context, service string, payload []byte, c
 		return contracts.Answer{}, badAnswer(service, err)
 	}
 	return answer, nil
+}
+
+// Report signs a service's word to the policy, and returns nil once that has taken it.
+func (c *Conn) Report(ctx context.Context, report contracts.Signable) error {
+	signed, err := c.Sign(report)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, reportPatience)
+	defer cancel()
+	answer, err := c.CallSigned(ctx, contracts.Policy, signed.Bytes(), contracts.ChannelRequest, c.Name())
+	if err == nil && answer.Error != nil {
+		return answer.Error
+	}
+	return err
 }
 
 // Verify opens a message that a service has signed. The policy's key comes

@@ -20,11 +20,7 @@ func (c Client) Alerts(ctx context.Context) (contracts.AlertList, error) {
 // The caller sets the order's Kind, and its For, Reason and Principal where they apply.
 func (c Client) OrderAlert(ctx context.Context, alert contracts.Alert, order contracts.Order) (contracts.Alert, error) {
 	order.Alarm, order.Target = alert.ID, alert.Target
-	signed, err := c.SignOrder(order)
-	if err != nil {
-		return contracts.Alert{}, contracts.AsError(err, contracts.CodeInvalidArguments)
-	}
-	return AskSigned[contracts.Alert](ctx, c, contracts.Alarms, contracts.OpAlertOrder, contracts.AlertOrder{Order: signed})
+	return orderAlarms[contracts.Alert](ctx, c, contracts.OpAlertOrder, order)
 }
 
 // OrderWatch adds or ends a watch. The order's Alarm is the watch's id, which is made up for a new one.
@@ -32,11 +28,15 @@ func (c Client) OrderWatch(ctx context.Context, order contracts.Order) (contract
 	if order.Target = contracts.Alarms; order.Alarm == "" {
 		order.Alarm = contracts.WatchPrefix + strings.ToLower(rand.Text()[:8])
 	}
+	return orderAlarms[contracts.Watch](ctx, c, contracts.OpWatch, order)
+}
+
+func orderAlarms[T any](ctx context.Context, c Client, op string, order contracts.Order) (result T, err error) {
 	signed, err := c.SignOrder(order)
 	if err != nil {
-		return contracts.Watch{}, contracts.AsError(err, contracts.CodeInvalidArguments)
+		return result, contracts.AsError(err, contracts.CodeInvalidArguments)
 	}
-	return AskSigned[contracts.Watch](ctx, c, contracts.Alarms, contracts.OpWatch, contracts.AlertOrder{Order: signed})
+	return AskSigned[T](ctx, c, contracts.Alarms, op, contracts.AlertOrder{Order: signed})
 }
 
 // FollowTransitions calls take for each change of an alarm, until ctx ends. It

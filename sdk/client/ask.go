@@ -14,34 +14,31 @@ import (
 const OpConsoleURL = "url"
 
 // Ask puts a query to one of the plant's services.
-func Ask[T any](ctx context.Context, c Client, service, op string, args any) (result T, err error) {
-	if c.Screen != nil {
-		return screened[T](ctx, c, service, op, args, bus.Ask[json.RawMessage])
-	}
-	if service, op, args, err = c.route(service, op, args); err != nil {
-		return result, err
-	}
-	return bus.Ask[T](ctx, c.Conn, service, op, args)
+func Ask[T any](ctx context.Context, c Client, service, op string, args any) (T, error) {
+	return ask(ctx, c, service, op, args, bus.Ask[T], bus.Ask[json.RawMessage])
 }
 
 // AskSigned is [Ask], for an answer that the service signs or, about another site, the fleet service.
-func AskSigned[T any](ctx context.Context, c Client, service, op string, args any) (result T, err error) {
-	if c.Screen != nil {
-		return screened[T](ctx, c, service, op, args, bus.AskSigned[json.RawMessage])
-	}
-	if service, op, args, err = c.route(service, op, args); err != nil {
-		return result, err
-	}
-	return bus.AskSigned[T](ctx, c.Conn, service, op, args)
+func AskSigned[T any](ctx context.Context, c Client, service, op string, args any) (T, error) {
+	return ask(ctx, c, service, op, args, bus.AskSigned[T], bus.AskSigned[json.RawMessage])
 }
 
-func screened[T any](ctx context.Context, c Client, service, op string, args any, ask func(context.Context, *bus.Conn, string, string, any) (json.RawMessage, error)) (result T, err error) {
+type busAsk[T any] func(ctx context.Context, conn *bus.Conn, service, op string, args any) (T, error)
+
+// ask uses direct, or raw where a screen must see the answer first.
+func ask[T any](ctx context.Context, c Client, service, op string, args any, direct busAsk[T], raw busAsk[json.RawMessage]) (result T, err error) {
+	if c.Screen == nil {
+		if service, op, args, err = c.route(service, op, args); err != nil {
+			return result, err
+		}
+		return direct(ctx, c.Conn, service, op, args)
+	}
 	encoded, err := json.Marshal(args)
 	if err != nil {
 		return result, contracts.AsError(err, contracts.CodeInvalidArguments)
 	}
 	answer, err := c.Screen.Query(service, op, encoded, func(service, op string, args any) (json.RawMessage, error) {
-		return ask(ctx, c.Conn, service, op, args)
+		return raw(ctx, c.Conn, service, op, args)
 	})
 	if err == nil {
 		err = json.Unmarshal(answer, &result)

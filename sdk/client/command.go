@@ -27,7 +27,7 @@ func (c Client) Submit(ctx context.Context, request contracts.Request) (contract
 	if c.Remote != nil {
 		return Refuse(request, "site", c.Remote.ReadOnly()), nil
 	}
-	// A screen knows better, since equipment in view may be wired to a device that is not.
+	// With a screen the check is left to it, since equipment in view may be wired to a device that is not.
 	if _, err := c.Plant.Owner(request.Device); err != nil && c.Screen == nil {
 		return contracts.Outcome{}, err
 	}

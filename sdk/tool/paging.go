@@ -2,7 +2,6 @@ package tool
 
 import (
 	"cmp"
-	"fmt"
 	"strconv"
 
 	"github.com/plantbus/plantbus/contracts"
@@ -13,11 +12,6 @@ const (
 	DefaultPage = 100
 	LargestPage = 1000
 )
-
-// PageProperties are those of [PageArgs], for the "properties" of a tool's schema.
-var PageProperties = fmt.Sprintf(`
-	"limit": {"type":"integer","minimum":1,"maximum":%d,"default":%d},
-	"cursor": {"type":"string"}`, LargestPage, DefaultPage)
 
 // PageArgs is embedded in a tool's arguments, whose schema has vouched for the limit.
 type PageArgs struct {

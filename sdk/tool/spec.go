@@ -57,7 +57,7 @@ func All(parts ...Part) Part {
 
 var (
 	// Paged adds the arguments of [PageArgs].
-	Paged Part = func(s *spec) { s.properties = append(s.properties, PageProperties) }
+	Paged = All(Optional("limit", fmt.Sprintf(`"type":"integer","minimum":1,"maximum":%d,"default":%d`, LargestPage, DefaultPage), ""), Optional("cursor", `"type":"string"`, ""))
 	// Action marks a command. The SDK's Action sets it by itself.
 	Action Part = func(s *spec) { s.Action = true }
 	// Destructive marks an action that overwrites or deletes.

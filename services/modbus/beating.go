@@ -18,8 +18,7 @@ import (
 )
 
 const (
-	reportRetry   = 250 * time.Millisecond
-	reportTimeout = 2 * time.Second
+	reportRetry = 250 * time.Millisecond
 	// quietTries outlasts a policy that is only starting.
 	quietTries = 8
 	// lastReportTime is how long a stopping driver waits for the policy. Timed writes wait with it.
@@ -147,7 +146,7 @@ func (h *heartbeats) run(ctx context.Context, b *beater) {
 		if cause := context.Cause(beating); errors.Is(cause, errReload) || errors.Is(cause, errReadOnly) {
 			report.Ended = cause.Error()
 		}
-		for h.report(h.reporting, report) != nil {
+		for h.env.Conn.Report(h.reporting, report) != nil {
 			if !wait.Sleep(h.reporting, reportRetry) {
 				return
 			}
@@ -159,7 +158,7 @@ func (h *heartbeats) run(ctx context.Context, b *beater) {
 func (h *heartbeats) reportStart(ctx context.Context, start contracts.Heartbeat) {
 	for tries := 1; ; tries++ {
 		start.Time = time.Now()
-		err := h.report(ctx, start)
+		err := h.env.Conn.Report(ctx, start)
 		if err == nil || !wait.Sleep(ctx, reportRetry) {
 			return
 		}
@@ -182,25 +181,10 @@ func (h *heartbeats) watchPolicy(ctx context.Context, start contracts.Heartbeat,
 			continue
 		}
 		start.Time = time.Now() // so that no earlier answer fits
-		if refusal, ok := errors.AsType[*contracts.Error](h.report(ctx, start)); ok && refusal.Code == contracts.CodeWritesDisabled {
+		if refusal, ok := errors.AsType[*contracts.Error](h.env.Conn.Report(ctx, start)); ok && refusal.Code == contracts.CodeWritesDisabled {
 			end(errReadOnly)
 		}
 	}
-}
-
-func (h *heartbeats) report(ctx context.Context, report contracts.Heartbeat) error {
-	conn := h.env.Conn
-	signed, err := conn.Sign(report)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
-	defer cancel()
-	answer, err := conn.CallSigned(ctx, contracts.Policy, signed.Bytes(), contracts.ChannelRequest, conn.Name())
-	if err == nil && answer.Error != nil {
-		return answer.Error
-	}
-	return err
 }
 
 func (h *heartbeats) beatUntilEnded(ctx context.Context, b *beater) {

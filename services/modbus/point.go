@@ -125,7 +125,7 @@ func (p *profile) loadPoint(node config.Node, notation codec.Notation, order cod
 	if keys.Deadband < 0 {
 		c.Fail("deadband", "a deadband is not negative")
 	}
-	keys.checkCompany(c, pt, names)
+	keys.checkLinks(c, pt, names)
 	var low, high, resolution contracts.Value
 	dataType := pt.codec.Described()
 	if pt.factorName != "" {
@@ -190,8 +190,8 @@ func (k pointKeys) writeFunction(c *checker, pt *point, names map[string]bool, i
 	return byte(k.WriteFunctionCode)
 }
 
-// checkCompany checks the keys that tie a point to other registers, or need it to be read.
-func (k pointKeys) checkCompany(c *checker, pt *point, names map[string]bool) {
+// checkLinks checks the keys that tie a point to other registers, or need it to be read.
+func (k pointKeys) checkLinks(c *checker, pt *point, names map[string]bool) {
 	if c.Has("scale_register") && (!names[k.ScaleRegister] || k.ScaleRegister == pt.name) {
 		c.Fail("scale_register", "%.80q is no other register of this device%s", k.ScaleRegister, tool.Hint(k.ScaleRegister, maps.Keys(names)))
 	}

@@ -17,8 +17,8 @@ const (
 	refusalsPerRead = 4
 	// An address that is met with silence is tried again after this many timeouts.
 	silentRest = 20
-	// mendAfter is how long a cut stands before one request tests it again.
-	mendAfter = 10 * time.Minute
+	// retryCutAfter is how long a cut stands before one request tests it again.
+	retryCutAfter = 10 * time.Minute
 )
 
 // reader reads one device's points in as few requests as it has been seen to
@@ -79,7 +79,7 @@ func (r *reader) readPlain(ctx context.Context, names []string) ([]sdk.Sample, e
 	if err := r.retryRefused(ctx, p.refused); err != nil {
 		return nil, err
 	}
-	r.mend(ctx, p.blocks)
+	r.retryCut(ctx, p.blocks)
 	return samples, nil
 }
 
@@ -292,12 +292,12 @@ func (r *reader) retryRefused(ctx context.Context, blocks []block) error {
 	return nil
 }
 
-// mend tests one old cut with a request of its own, so that a passing fault
+// retryCut tests one old cut with a request of its own, so that a passing fault
 // does not cost a request for ever, and a lasting one costs no value.
-func (r *reader) mend(ctx context.Context, blocks []block) {
+func (r *reader) retryCut(ctx context.Context, blocks []block) {
 	for i := 1; i < len(blocks); i++ {
 		s := blocks[i].first()
-		if s.cutAt.IsZero() || time.Since(s.cutAt) < mendAfter || !r.fits(blocks[i-1].Range, blocks[i].Range) {
+		if s.cutAt.IsZero() || time.Since(s.cutAt) < retryCutAfter || !r.fits(blocks[i-1].Range, blocks[i].Range) {
 			continue
 		}
 		s.cutAt = time.Now()

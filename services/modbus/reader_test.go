@@ -134,7 +134,7 @@ func TestAnOldCutIsTestedAndMended(t *testing.T) {
 	server := listen(t, modbussim.Options{})
 	d := oneDevice(t, keysFor(server)+", max_gap: 8", adjacent(server.Unit(1), 0, 1)+", "+adjacent(server.Unit(1), 2, 1))
 	poll(t, d, "d")
-	age := func() { d.devices[0].reader.spans[1].cutAt = time.Now().Add(-mendAfter) }
+	age := func() { d.devices[0].reader.spans[1].cutAt = time.Now().Add(-retryCutAfter) }
 	twoPolls := func() {
 		equal(t, "values", poll(t, d, "d")+" "+poll(t, d, "d"), "0 2 0 2")
 	}

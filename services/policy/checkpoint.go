@@ -145,7 +145,7 @@ func (p *policy) recordAcceptance(o *operatorAction) (contracts.Checkpoint, erro
 	defer p.mu.Unlock()
 	why, foreign := o.checkPerson(true), p.fork.Foreign
 	if why == nil && !o.who.HasRole(contracts.RoleApprover) {
-		why = contracts.Errorf(codeForbidden, "accepting the journal takes the role %s, which %s does not have", contracts.RoleApprover, o.Principal)
+		why = contracts.Errorf(contracts.CodeForbidden, "accepting the journal takes the role %s, which %s does not have", contracts.RoleApprover, o.Principal)
 	}
 	if why == nil && foreign == nil {
 		why = contracts.Errorf("not_awaited", "the journal agrees with every checkpoint that the policy has met, so there is nothing to accept")

@@ -18,7 +18,7 @@ type Commands struct {
 	Pending pendingCommand `cmd:"" help:"List the commands that wait for an approval or a confirmation."`
 	Approve approveCommand `cmd:"" help:"Approve a pending command, which is then checked afresh and carried out."`
 	Deny    denyCommand    `cmd:"" help:"Deny a pending command."`
-	Hold    holdCommand    `cmd:"" help:"Refuse commands on a motor, a silo, a point, a device or the whole site. This is no lockout."`
+	Hold    holdCommand    `cmd:"" help:"Refuse commands on equipment, an area, a point, a device or the whole site. This is no lockout."`
 	Release releaseCommand `cmd:"" help:"Release your own hold. An approver can override another's, by its id and with a reason."`
 	Holds   holdsCommand   `cmd:"" help:"List the holds in force."`
 	Audit   auditCommands  `cmd:"" help:"Export and verify the audit log."`
@@ -131,7 +131,7 @@ func (d *decision) send(ctx context.Context, env *cli.Env, kind contracts.OrderK
 }
 
 type holdCommand struct {
-	Target string `arg:"" help:"A motor, a silo, device/point, a device, or '*' for the whole site."`
+	Target string `arg:"" help:"A motor, a valve, a silo, an area, device/point, a device, or '*' for the whole site."`
 	Reason string `required:"" placeholder:"TEXT" help:"Why, for agents and the audit log."`
 	person
 }

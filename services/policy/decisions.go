@@ -153,13 +153,13 @@ func (o *operatorAction) isRequesters() bool {
 func mayDecide(o *operatorAction, c *command) *contracts.Error {
 	switch isRequester := o.Principal == c.request.Principal; {
 	case o.isRequesters() && !isRequester:
-		return contracts.Errorf(codeForbidden, "only its requester can %s a command", o.Kind)
+		return contracts.Errorf(contracts.CodeForbidden, "only its requester can %s a command", o.Kind)
 	case !o.isRequesters() && (o.who.Kind != contracts.KindPerson || !o.who.HasRole(contracts.RoleApprover)):
-		return contracts.Errorf(codeForbidden, "only a person with the role %s can %s a command, and %s is not one", contracts.RoleApprover, o.Kind, o.Principal)
+		return contracts.Errorf(contracts.CodeForbidden, "only a person with the role %s can %s a command, and %s is not one", contracts.RoleApprover, o.Kind, o.Principal)
 	case o.Kind == contracts.OrderApprove && isRequester:
-		return contracts.Errorf(codeForbidden, "a command must be approved by a person other than its requester")
+		return contracts.Errorf(contracts.CodeForbidden, "a command must be approved by a person other than its requester")
 	case o.Request != c.digest():
-		return contracts.Errorf(codeForbidden, "the decision was signed for another request than this one")
+		return contracts.Errorf(contracts.CodeForbidden, "the decision was signed for another request than this one")
 	}
 	return nil
 }

@@ -46,18 +46,24 @@ type source struct {
 	advisory bool
 }
 
-// gather reads what the rules need, from all devices at once.
-func (p *policy) gather(a *attempt, screened rules.Verdict) {
-	needed, advisory, patience := screened.Inputs, screened.Advisory, warningTimeout
-	if screened.Safe {
-		patience = stopWarningTimeout
-	}
+// sourcesOf gives each query its points, each of them once.
+func sourcesOf(needed, advisory []string) map[source][]string {
 	sources := map[source][]string{}
 	for _, input := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(needed, advisory)))) {
 		device, point, _ := strings.Cut(input, "/")
 		from := source{device, !slices.Contains(needed, input)}
 		sources[from] = append(sources[from], point)
 	}
+	return sources
+}
+
+// gather reads what the rules need, from all devices at once.
+func (p *policy) gather(a *attempt, screened rules.Verdict) {
+	patience := warningTimeout
+	if screened.Safe {
+		patience = stopWarningTimeout
+	}
+	sources := sourcesOf(screened.Inputs, screened.Advisory)
 	read := func(from source, points []string) []reading {
 		if from.advisory {
 			return p.readForWarnings(screened, patience, from.device, points)
@@ -101,14 +107,10 @@ func (p *policy) gather(a *attempt, screened rules.Verdict) {
 
 // readNow reads points afresh, from all their devices at once.
 func (p *policy) readNow(ctx context.Context, points []string) map[string]reading {
-	sources, readings := map[source][]string{}, map[string]reading{}
-	for _, point := range slices.Compact(slices.Sorted(slices.Values(points))) {
-		device, name, _ := strings.Cut(point, "/")
-		sources[source{device: device}] = append(sources[source{device: device}], name)
-	}
+	readings := map[string]reading{}
 	ctx, cancel := context.WithTimeout(ctx, evidenceTimeout)
 	defer cancel()
-	readAll(sources, func(from source, names []string) []reading { return p.read(ctx, from.device, names, 0) }, readings)
+	readAll(sourcesOf(points, nil), func(from source, names []string) []reading { return p.read(ctx, from.device, names, 0) }, readings)
 	return readings
 }
 

@@ -121,12 +121,13 @@ func (p *policy) placeHold(o *operatorAction, h *hold, why *contracts.Error) err
 	*h = binder{p.rules, p.surveys}.bind(*h)
 	change := p.actionRecord(o, actionOutcomes[o.Kind], journal.Details{Hold: h.ID, Covers: h.Covers})
 	holdTable.Put(&change, h.ID, *h, true)
-	if err := p.commands.commit(change, p.cancelPending(h.Covers, nil, fmt.Sprintf("a hold that %s placed on %s", h.By, h.Target))...); err != nil {
+	cause := fmt.Sprintf("a hold that %s placed on %s", h.By, h.Target)
+	if err := p.commands.commit(change, p.cancelPending(h.Covers, nil, cause)...); err != nil {
 		return err
 	}
 	p.holds.byID[h.ID] = *h
 	p.holds.raiseBarrier(p.gate.advance(), h.Covers...)
-	p.commands.endRuns(p.rules.Names, h.Covers, nil, fmt.Sprintf("a hold that %s placed on %s", h.By, h.Target))
+	p.commands.endRuns(p.rules.Names, h.Covers, nil, cause)
 	return nil
 }
 
@@ -146,7 +147,7 @@ func (p *policy) release(o *operatorAction) (contracts.Hold, error) {
 	case !inForce:
 		why = contracts.Errorf("unknown_hold", "no hold with the id %.80q is in force", o.Hold)
 	case override && !o.who.HasRole(contracts.RoleApprover):
-		why = contracts.Errorf(codeForbidden, "%s placed this hold, so only %[1]s, or a person with the role %s, can release it", h.By, contracts.RoleApprover)
+		why = contracts.Errorf(contracts.CodeForbidden, "%s placed this hold, so only %[1]s, or a person with the role %s, can release it", h.By, contracts.RoleApprover)
 	case override && strings.TrimSpace(o.Reason) == "":
 		why = contracts.Errorf(codeMissingReason, "%s placed this hold; to override it, give a reason", h.By)
 	}

@@ -101,7 +101,7 @@ func (p *policy) request(signed contracts.Envelope) (contracts.Outcome, error) {
 		return contracts.Outcome{}, err
 	}
 	if request.Principal == contracts.Procedures {
-		return contracts.Outcome{}, contracts.Errorf(codeForbidden, "the procedures service has no rights of its own: the policy asks it for each step of a permitted run")
+		return contracts.Outcome{}, contracts.Errorf(contracts.CodeForbidden, "the procedures service has no rights of its own: the policy asks it for each step of a permitted run")
 	}
 	p.noteUse(request.Principal)
 	c := newCommand(signed, request)

@@ -16,7 +16,7 @@ var noteRate = rules.RateLimit{PerSecond: 1.0 / 60, Burst: 60}
 func (p *policy) note(o *operatorAction) (time.Time, error) {
 	switch {
 	case o.who.Kind == contracts.KindService:
-		return time.Time{}, contracts.Errorf(codeForbidden, "only an agent or a person can add a note")
+		return time.Time{}, contracts.Errorf(contracts.CodeForbidden, "only an agent or a person can add a note")
 	case strings.TrimSpace(o.Reason) == "":
 		return time.Time{}, contracts.Errorf(contracts.CodeInvalidArguments, "the note has no text")
 	case o.stale != nil:

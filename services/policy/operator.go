@@ -9,7 +9,6 @@ import (
 )
 
 const (
-	codeForbidden      = "forbidden"
 	codeMissingReason  = "missing_reason"
 	codeOutcomeUnknown = "outcome_unknown"
 )
@@ -78,10 +77,10 @@ func (p *policy) recordAlarmAction(sender string, o *operatorAction) error {
 	if o.Kind == contracts.OrderWatch || o.Kind == contracts.OrderUnwatch {
 		why = o.stale // a watch moves nothing, and only the alarms service knows whose it is
 	} else if why == nil && len(o.who.Roles) == 0 {
-		why = contracts.Errorf(codeForbidden, "%s has no role, and so may look and place holds, but not %s an alarm", o.Principal, o.Kind)
+		why = contracts.Errorf(contracts.CodeForbidden, "%s has no role, and so may look and place holds, but not %s an alarm", o.Principal, o.Kind)
 	}
 	if why == nil && sender != contracts.Alarms {
-		why = contracts.Errorf(codeForbidden, "whatever is done to an alarm goes through the alarms service, or the log would have it and the alarm would not")
+		why = contracts.Errorf(contracts.CodeForbidden, "whatever is done to an alarm goes through the alarms service, or the log would have it and the alarm would not")
 	}
 	if why != nil {
 		return p.refuseAction(o, why)
@@ -104,7 +103,7 @@ func (p *policy) firstSight(signed contracts.Envelope) bool {
 // checkPerson is for the actions that restrict the plant, or lift a restriction.
 func (o *operatorAction) checkPerson(needsReason bool) *contracts.Error {
 	if o.who.Kind != contracts.KindPerson {
-		return contracts.Errorf(codeForbidden, "only a person can %s, and %s is of the kind %s", o.Kind, o.Principal, o.who.Kind)
+		return contracts.Errorf(contracts.CodeForbidden, "only a person can %s, and %s is of the kind %s", o.Kind, o.Principal, o.who.Kind)
 	}
 	if needsReason && strings.TrimSpace(o.Reason) == "" {
 		return contracts.Errorf(codeMissingReason, "give a reason, for the audit log")

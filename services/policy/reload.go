@@ -29,7 +29,7 @@ const (
 func (p *policy) reloadAsked(o *operatorAction) (contracts.Reload, error) {
 	why := o.stale
 	if o.who.Kind != contracts.KindService {
-		why = contracts.Errorf(codeForbidden, "a reload is asked for with the plant's own keys, by `plantbus reload`")
+		why = contracts.Errorf(contracts.CodeForbidden, "a reload is asked for with the plant's own keys, by `plantbus reload`")
 	}
 	if why != nil {
 		p.mu.Lock()

@@ -13,6 +13,7 @@ import (
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/sdk/bus"
 	"github.com/plantbus/plantbus/sdk/config"
+	"github.com/plantbus/plantbus/sdk/wait"
 )
 
 const (
@@ -120,10 +121,7 @@ func (p *policy) outdateSurveys(service string) {
 		}
 	}
 	p.mu.Unlock()
-	select {
-	case p.surveys.due <- struct{}{}:
-	default:
-	}
+	wait.Wake(p.surveys.due)
 }
 
 func (p *policy) surveyAll(ctx context.Context, devices []string) {

@@ -40,7 +40,6 @@ type health struct {
 	troubles [jobs]trouble
 	// dropped is when readings last had to go.
 	dropped time.Time
-	problem string
 }
 
 type trouble struct {
@@ -112,10 +111,7 @@ func (h *health) stored(dropped bool, err error) {
 		}
 		h.dropped = time.Now()
 	}
-	if problem != h.problem {
-		h.problem = problem
-		h.setProblem(problem)
-	}
+	h.setProblem(problem)
 }
 
 func (h *health) alarms(now time.Time) []contracts.Alarm {

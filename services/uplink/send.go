@@ -73,8 +73,8 @@ func (s *sender) send(ctx context.Context) (more bool, err error) {
 	return more || len(bytes.Join(audit.Lines, nil)) >= entryBytes/2, s.outbox.sent(last, s.records)
 }
 
-// mend goes back in the journal, if the centre lacks records that this pass has left behind.
-func (s *sender) mend(receipt fleetlink.Receipt) {
+// rewind goes back in the journal, if the centre lacks records that this pass has left behind.
+func (s *sender) rewind(receipt fleetlink.Receipt) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if receipt.Hole == s.pass && receipt.Records >= 0 && receipt.Records < s.records {

@@ -112,7 +112,7 @@ func (l *line) run(ctx context.Context) {
 		first := !l.reporter.answered
 		receipt, err := l.reporter.report(ctx, l.sender.outbox.size())
 		if err == nil {
-			l.sender.mend(receipt)
+			l.sender.rewind(receipt)
 		}
 		return first, err // the catalog goes once the centre has said that it needs it
 	})

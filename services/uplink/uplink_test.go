@@ -18,7 +18,7 @@ import (
 
 func TestALinkThatStaysDownIsAnAlarmWithItsFirstCause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		h := &health{log: testkit.Logger(t)}
+		h := &health{log: testkit.Logger(t), setProblem: func(string) {}}
 		h.note(sending, errNoConnection)
 		time.Sleep(lasting)
 		h.note(dialling, explain(nats.ErrAuthorization))
@@ -40,11 +40,11 @@ func TestALinkThatStaysDownIsAnAlarmWithItsFirstCause(t *testing.T) {
 func TestOnlyAHoleInThisPassSendsRecordsAgain(t *testing.T) {
 	s := &sender{pass: "now", records: 10}
 	for _, receipt := range []fleetlink.Receipt{{Records: 3}, {Records: 3, Hole: "earlier"}, {Records: -1, Hole: "now"}, {Records: 99, Hole: "now"}} {
-		if s.mend(receipt); s.records != 10 {
+		if s.rewind(receipt); s.records != 10 {
 			t.Fatalf("%+v moves the uplink to record %d", receipt, s.records)
 		}
 	}
-	if s.mend(fleetlink.Receipt{Records: 3, Hole: "now"}); s.records != 3 || s.pass == "now" {
+	if s.rewind(fleetlink.Receipt{Records: 3, Hole: "now"}); s.records != 3 || s.pass == "now" {
 		t.Errorf("record %d in the pass %s", s.records, s.pass)
 	}
 }

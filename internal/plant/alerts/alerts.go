@@ -3,8 +3,6 @@
 package alerts
 
 import (
-	"slices"
-
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/sdk/tool"
 )
@@ -19,7 +17,7 @@ var Tool = tool.Spec("get_active_alerts", "List the alarms that are active now, 
 // MayShelve reports whether a person's roles reach to shelving an alert of its
 // severity. Without any role, the policy refuses whatever they do to an alarm.
 func MayShelve(who contracts.Principal, alert contracts.Alert) bool {
-	return alert.Severity != contracts.SeverityCritical || slices.Contains(who.Roles, "approver")
+	return alert.Severity != contracts.SeverityCritical || who.HasRole(contracts.RoleApprover)
 }
 
 // Args choose among the alerts.
@@ -58,7 +56,7 @@ func Select(list contracts.AlertList, args Args) (result Result, err error) {
 		}
 	}
 	result.Alerts, result.Page, err = tool.PageOf(active, args.PageArgs)
-	_, limit, _ := args.Bounds() // Of has the error
+	_, limit, _ := args.Bounds() // PageOf has returned its error
 	result.Cleared, result.ClearedTotal = tool.List(cleared[:min(len(cleared), limit)]), len(cleared)
 	result.Unobserved, result.UnobservedTotal = tool.List(list.Unobserved[:min(len(list.Unobserved), max(limit, tool.DefaultPage))]), len(list.Unobserved)
 	result.Watches, result.WatchesTotal = list.Watches[:min(len(list.Watches), limit)], len(list.Watches)

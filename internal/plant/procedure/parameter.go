@@ -47,7 +47,7 @@ func loadParameters(section config.Node) ([]Parameter, error) {
 func (p *Parameter) check(node config.Node) (err error) {
 	_, lowErr := p.take(p.Min)
 	_, highErr := p.take(p.Max)
-	switch isNumber := p.Type == "number" || p.Type == "integer"; {
+	switch isNumber := p.isNumber(); {
 	case parameterTypes[p.Type] == "":
 		return node.Get("type").Errorf("expected number, integer, bool or string")
 	case isNumber && (lowErr != nil || highErr != nil):
@@ -65,6 +65,8 @@ func (p *Parameter) check(node config.Node) (err error) {
 	return nil
 }
 
+func (p Parameter) isNumber() bool { return p.Type == "number" || p.Type == "integer" }
+
 // take gives an argument its type, and holds it to the parameter's range.
 func (p Parameter) take(given contracts.Value) (contracts.Value, error) {
 	value, err := contracts.Coerce(parameterTypes[p.Type], given)
@@ -74,10 +76,8 @@ func (p Parameter) take(given contracts.Value) (contracts.Value, error) {
 	if text, isText := value.AsText(); p.Type == "string" && isText && !slices.Contains(p.Values, text) {
 		return value, fmt.Errorf("%s is not one of its values%s", value, tool.Hint(text, slices.Values(p.Values)))
 	}
-	if p.Type == "number" || p.Type == "integer" {
-		if !Between(value, p.Min, p.Max) || compare(p.Min, p.Max) > 0 {
-			return value, fmt.Errorf("%s is outside %s to %s", value, p.Min, p.Max)
-		}
+	if p.isNumber() && (!Between(value, p.Min, p.Max) || compare(p.Min, p.Max) > 0) {
+		return value, fmt.Errorf("%s is outside %s to %s", value, p.Min, p.Max)
 	}
 	return value, nil
 }

@@ -277,7 +277,7 @@ func (t *trial) checkTimed(ctx context.Context) error {
 	if !wait.Until(ctx, span.Duration()+t.patience, func() bool { r, err := t.reading(ctx); return err == nil && r.Value.Equal(a.SafeValue) }) {
 		return errors.New("the point was never returned to the safe value: do that, or refuse to plan a request with for_ms")
 	}
-	return t.expect(ctx, a.SafeValue) // and it has time to note that the duty is done
+	return t.expect(ctx, a.SafeValue) // and it has time to store that the timed write has ended
 }
 
 // restart leaves the device as it was, unless the process holds it in memory.

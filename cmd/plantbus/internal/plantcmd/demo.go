@@ -43,7 +43,7 @@ func NewDemo(env *cli.Env) (Demo, error) {
 	if demo.Token, err = replace(demo.Agent, contracts.KindAgent, "operator", "planner"); err != nil {
 		return demo, err
 	}
-	demo.Password, err = replace(demo.Approver, contracts.KindPerson, "approver", "operator")
+	demo.Password, err = replace(demo.Approver, contracts.KindPerson, contracts.RoleApprover, "operator")
 	return demo, err
 }
 

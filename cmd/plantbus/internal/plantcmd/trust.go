@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -78,11 +78,10 @@ func lastUse(ctx context.Context, env *cli.Env) (map[string]time.Time, error) {
 			return used, nil
 		}
 	}
-	if _, err := os.Stat(journal.File(env.State.Service(contracts.Policy))); err != nil {
-		return nil, errors.New("the policy is not running, and has no journal here")
-	}
 	reader, err := journal.OpenReader(env.State.Service(contracts.Policy))
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errors.New("the policy is not running, and has no journal here")
+	} else if err != nil {
 		return nil, err
 	}
 	defer reader.Close()

@@ -1,4 +1,4 @@
-// Package wire is a Modbus client for TCP, RTU and RTU over TCP.
+// Package wire is a Modbus client for TCP, and for RTU and ASCII on a serial port or over TCP.
 //
 // It exists because a command's outcome depends on things that general clients
 // hide: whether a request's bytes left, and that a write is never repeated.

@@ -173,7 +173,7 @@ func (c *testCase) compare(v Verdict, node config.Node) CaseResult {
 		r.Message = fmt.Sprintf("expected %s, and it is %s%s", c.Expect, r.Decision, because)
 	case c.Error != "" && c.Error != code:
 		r.Message = fmt.Sprintf("expected the error %s, and it is %s%s", c.Error, r.Decision, because)
-	case c.Error == "" && (code == "no_rule" || code == "forbidden"):
+	case c.Error == "" && (code == "no_rule" || code == contracts.CodeForbidden):
 		// A misspelled target or role is refused too, and would pass for the limit that the case is about.
 		r.Message = fmt.Sprintf("it is rejected before any limit is tried%s; if that is what the case is for, add `error: %s`", because, code)
 	case c.Warnings != nil && !slices.EqualFunc(v.Warnings, *c.Warnings, strings.Contains):

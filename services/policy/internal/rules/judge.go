@@ -232,7 +232,7 @@ func (t *trial) checkRole() {
 	case who == contracts.Anonymous:
 		t.fail("role", contracts.CodeUnauthenticated, "a caller without a token cannot act; this needs an agent with the role %s", strings.Join(roles, " or "))
 	default:
-		t.fail("role", "forbidden", "%s needs the role %s, which %s does not have", t.Target(), strings.Join(roles, " or "), who)
+		t.fail("role", contracts.CodeForbidden, "%s needs the role %s, which %s does not have", t.Target(), strings.Join(roles, " or "), who)
 	}
 }
 
