@@ -61,7 +61,7 @@ func chartsOf(ctx context.Context, v *visit, points []string) charts {
 	all := &c.Events.Value
 	for _, own := range events {
 		c.Events.Err, all.Unknown = cmp.Or(c.Events.Err, own.Err), slices.Concat(all.Unknown, own.Value.Unknown)
-		all.Total += own.Value.Total
+		all.Total, all.Simulated = all.Total+own.Value.Total, cmp.Or(all.Simulated, own.Value.Simulated)
 		for _, e := range own.Value.Events {
 			if slices.Contains(all.Events, e) {
 				all.Total--

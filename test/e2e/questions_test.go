@@ -250,6 +250,20 @@ func TestTheDemosQuestionsGetRightAnswersWithinTheirBudgets(t *testing.T) {
 	})
 }
 
+func TestTheConsoleSaysWhereThePastIsSimulated(t *testing.T) {
+	t.Parallel()
+	_, at := startDemo(t)
+	pastOf(asker{t, agentSession(t, at.MCP, at.Token, "")})
+	for path, marks := range map[string]int{"/timeline?since=24h": 1, "/trends?point=plc/level&since=24h": 2} {
+		testkit.Eventually(t, func() error {
+			if n := strings.Count(consolePage(t, at, at.Approver, at.Password, path), "simulated past"); n != marks {
+				return fmt.Errorf("%s says so %d times, and not %d", path, n, marks)
+			}
+			return nil
+		})
+	}
+}
+
 func TestOnlyAnEmptyHistoryOfTheDemoGetsAPast(t *testing.T) {
 	t.Parallel()
 	state := t.TempDir()

@@ -136,14 +136,7 @@ func TestAChangedUnitStartsANewStretchAtTheSiteAndAtTheCentre(t *testing.T) {
 	testkit.Contains(t, p.cli("history", "mixer", "speed", "--csv").succeeds(), ",45,45,45,°C,", ",113,113,113,°F,")
 	testkit.Contains(t, c.await(`"max":90`, "get_history", "north", query), `"unit":"°C","min":45,"mean":45,"max":45`, `"offset":32,"min":113,"mean":113,"max":113`, `"note"`)
 
-	jar, err := cookiejar.New(nil)
-	testkit.Must(t, err)
-	response, err := (&http.Client{Jar: jar}).PostForm(at.Console+"/login", url.Values{"name": {"bob"}, "password": {password}, "back": {"/trends?point=mixer/speed"}})
-	testkit.Must(t, err)
-	defer response.Body.Close()
-	page, err := io.ReadAll(response.Body)
-	testkit.Must(t, err)
-	testkit.Contains(t, string(page), "The unit or scale changed", "45, 45, 45 (°C)")
+	testkit.Contains(t, consolePage(t, at, "bob", password, "/trends?point=mixer/speed"), "The unit or scale changed", "45, 45, 45 (°C)")
 }
 
 func TestABackupGivesTheConfigurationBackAndOverwritesNone(t *testing.T) {
@@ -204,4 +197,17 @@ func TestAReloadStopsADriverOnlyIfItCanReturnItsTimedWrites(t *testing.T) {
 			reload.fails("nothing has changed", "mixer/horn cannot be returned")
 		}
 	}
+}
+
+// consolePage logs in, and returns the page that follows.
+func consolePage(t *testing.T, at banner, name, password, path string) string {
+	t.Helper()
+	jar, err := cookiejar.New(nil)
+	testkit.Must(t, err)
+	response, err := (&http.Client{Jar: jar}).PostForm(at.Console+"/login", url.Values{"name": {name}, "password": {password}, "back": {path}})
+	testkit.Must(t, err)
+	defer response.Body.Close()
+	page, err := io.ReadAll(response.Body)
+	testkit.Must(t, err)
+	return string(page)
 }

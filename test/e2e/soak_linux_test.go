@@ -142,7 +142,7 @@ func TestSoak(t *testing.T) {
 		next := time.After(100 * time.Millisecond)
 		for _, call := range soakCalls(n) {
 			if answer, err := agent.call(call.tool, call.arguments); err != nil || bytes.Contains(answer, []byte(`"isError":true`)) || !regexp.MustCompile(call.want).Match(answer) {
-				t.Fatalf("%s after %v: %.1000s, %v", call.tool, time.Since(began), answer, err)
+				t.Fatalf("%s after %v: %.4000s, %v", call.tool, time.Since(began), answer, err)
 			}
 			calls++
 		}
