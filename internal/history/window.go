@@ -97,6 +97,11 @@ func (w window) starts(zone *time.Location) []int64 {
 	}
 }
 
+// RoundTimes are those at which the rows of a query would begin, from since and before until. All are in milliseconds.
+func RoundTimes(since, until, step int64, zone *time.Location) []int64 {
+	return window{since: since - 1, until: until, step: step}.starts(zone)[1:]
+}
+
 // rowAt returns the row that a time lies in.
 func rowAt(starts []int64, at int64) int {
 	i, _ := slices.BinarySearch(starts, at+1)

@@ -95,11 +95,7 @@ func (w *sheetWriter) write(page contracts.SamplePage, since int64) {
 		w.cells, w.repeat = make([]string, len(page.Series)), max(usualInterval(times), shortestHole/2).Milliseconds()
 	}
 	if w.step > 0 {
-		_, offset := time.UnixMilli(since).In(w.zone).Zone()
-		times = nil
-		for at := since + (w.step-(since+int64(offset)*1000)%w.step)%w.step; at < page.Until.UnixMilli(); at += w.step {
-			times = append(times, at)
-		}
+		times = history.RoundTimes(since, page.Until.UnixMilli(), w.step, w.zone)
 	}
 	for _, at := range times {
 		cells := make([]string, len(page.Series))

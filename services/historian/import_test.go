@@ -97,6 +97,21 @@ func TestBadRowsAreNamedAndNothingIsRead(t *testing.T) {
 	}
 }
 
+func TestADailyExportStaysAtMidnightWhenTheClocksChange(t *testing.T) {
+	zone, err := time.LoadLocation("Europe/Berlin")
+	testkit.Must(t, err)
+	from := time.Date(2025, 3, 29, 0, 0, 0, 0, zone)
+	var text strings.Builder
+	w := &sheetWriter{out: csv.NewWriter(&text), zone: zone, step: (24 * time.Hour).Milliseconds()}
+	w.write(contracts.SamplePage{Until: from.AddDate(0, 0, 3), Series: []contracts.Samples{
+		{Device: "meter", Point: "energy", Times: []int64{from.UnixMilli()}, Values: []contracts.Value{contracts.Int(7)}},
+	}}, from.UnixMilli())
+	w.out.Flush()
+	if want := "time,energy\n2025-03-29T00:00:00+01:00,7\n2025-03-30T00:00:00+01:00,7\n2025-03-31T00:00:00+02:00,7\n"; text.String() != want {
+		t.Errorf("it is\n%s", &text)
+	}
+}
+
 func TestAnExportIsImportedAsTheSameHistory(t *testing.T) {
 	from := time.Date(2025, 3, 25, 0, 0, 0, 0, time.UTC)
 	samples := func(point string, minutes []int64, values ...contracts.Value) contracts.Samples {
