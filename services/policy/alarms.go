@@ -21,7 +21,7 @@ func (p *policy) activeAlarms() []contracts.Alarm {
 	if p.recorder.err != nil {
 		raise(codeJournal, contracts.Policy, journalProblem(p.recorder.err).Message)
 	}
-	raise("journal_diverged", contracts.Policy, p.fork.problem())
+	raise(codeDiverged, contracts.Policy, p.fork.problem())
 	for _, h := range p.holds.all() {
 		raise("hold_widened", h.Target, h.Widened)
 	}

@@ -106,12 +106,16 @@ func (p *policy) receiveCheckpoint(m bus.Message) {
 	if err != nil || met.Site != p.conn.Site() {
 		return
 	}
-	if ours, err := p.journal.Holds(met); ours || err != nil {
+	ours, err := p.journal.Holds(met)
+	if err != nil {
 		return
 	}
 	p.mu.Lock()
+	if ours {
+		p.inherited = nil
+	}
 	known := p.fork.Foreign
-	if !met.Time.After(p.fork.Accepted) || known != nil && !met.Time.After(known.Time) {
+	if ours || !met.Time.After(p.fork.Accepted) || known != nil && !met.Time.After(known.Time) {
 		p.mu.Unlock()
 		return
 	}
@@ -122,6 +126,7 @@ func (p *policy) receiveCheckpoint(m bus.Message) {
 		change := p.ownRecord("checkpoint", "diverged", journal.Details{Message: current.problem(), Signed: &signed})
 		forkTable.Put(&change, "", current, true)
 		p.recorder.commitEventually(change)
+		p.abandonUndecided()
 	}
 	p.mu.Unlock()
 	if known == nil {

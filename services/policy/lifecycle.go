@@ -35,7 +35,12 @@ func (p *policy) recover() error {
 	defer p.mu.Unlock()
 	p.recorder.commitEventually(p.rulesRecord("start", "started", p.rules, journal.Details{Version: version.String(), AllowWrites: &p.env.AllowWrites}))
 	p.rebindHolds("")
+	if p.fork.Foreign != nil {
+		p.abandonUndecided()
+	}
+	p.inherited = map[*command]command{}
 	for _, c := range p.commands.live {
+		p.inherited[c] = *c
 		if c.phase == running {
 			p.closeRun(c)
 		} else if c.phase != pending && c.phase != done {

@@ -84,6 +84,9 @@ type decisionState struct {
 	surveys  *surveys
 	refusals refusals
 	fork     fork
+	// inherited has the commands that the last process left open, as they were found. It is kept until the
+	// broker's checkpoint has come, which may show that they were closed by a journal that has lost records.
+	inherited map[*command]command
 	// partialRuns has an alarm for each run that was left half done, by its command.
 	partialRuns map[string]contracts.Alarm
 	// formerOwners may still report the timed writes of devices that a reload has taken from them.

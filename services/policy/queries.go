@@ -84,6 +84,7 @@ func (p *policy) lookUp(ctx context.Context, query contracts.LookUp) (found cont
 	if c != nil {
 		found = contracts.Command{Request: c.Signed, Outcome: c.Outcome}
 	}
+	loss := p.fork.lossWarning()
 	p.mu.Unlock()
 	switch {
 	case err != nil:
@@ -94,8 +95,8 @@ func (p *policy) lookUp(ctx context.Context, query contracts.LookUp) (found cont
 		return found, contracts.Errorf(contracts.CodeBusy, "the command is still being decided; look it up again")
 	}
 	return found, contracts.Errorf(contracts.CodeUnknownCommand,
-		"%.64s has no command with the id %.64q. A dry run is not recorded. A command that was sent in the last %v may still arrive, so send it again only under the same id",
-		query.Principal, query.ID, contracts.MaxRequestAge)
+		"%.64s has no command with the id %.64q. A dry run is not recorded. A command that was sent in the last %v may still arrive, so send it again only under the same id%s",
+		query.Principal, query.ID, contracts.MaxRequestAge, loss)
 }
 
 // requesterOf finds the one principal whose command of that id has waited for a decision.

@@ -57,6 +57,8 @@ func (p *policy) beginRun(c *command, g *permit, result signedResult) contracts.
 	p.mu.Lock()
 	r, goesOn := c.run, c.run != nil && result.Status == contracts.StatusApplied
 	switch {
+	case r == nil && p.fork.Foreign != nil: // the last process may have gone on with it
+		p.abandon(c, c.Outcome.Steps)
 	case g.Frame:
 		goesOn = p.takeFrame(c, g, result)
 	case goesOn:

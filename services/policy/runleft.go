@@ -119,6 +119,10 @@ func (p *policy) closeRun(c *command) {
 			steps[i].Status = contracts.StatusApplied
 		}
 	}
+	if p.fork.Foreign != nil {
+		p.abandon(c, steps)
+		return
+	}
 	p.commands.commitEventually(p.endOfRun(c, steps, left, contracts.Errorf(codeRunEnded, "the policy stopped during the run, which never resumes by itself")))
 }
 

@@ -277,9 +277,15 @@ func (m *month) days(random *rand.Rand, electrician client.Client) []func() {
 	}
 }
 
-// restore moves the plant to an empty state folder.
+// restore moves the plant to an empty state folder. No command that was pending in the backup may be pending afterwards.
 func (m *month) restore() {
 	defer m.oracle.upset("")()
+	var id string
+	testkit.Until(m.t, "a command is pending", func() bool {
+		id = fmt.Sprint("c", m.ids.Add(1))
+		write := m.cli("write", "vfd1", "speed_ref", "1111", "--as", "claude", "--execute", "--reason", "before a backup", "--command-id", id, "--json")
+		return write.wait() == 0 && decode[contracts.Outcome](m.t, write.stdout.String()).Status == contracts.StatusPending
+	})
 	for _, service := range monthServices {
 		m.services[service].stop()
 	}
@@ -295,6 +301,7 @@ func (m *month) restore() {
 		m.run(service)
 	}
 	testkit.Until(m.t, "the journal is accepted", func() bool { return m.cli("audit", "accept", "--reason", "a new disk", "--as", "ann").wait() == 0 })
+	m.cli("approve", "claude/"+id, "--as", "ann").fails("too late")
 	m.awaitReady()
 }
 

@@ -462,11 +462,11 @@ func (o *oracle) judgeTimedWrites(output string, known processOutput) {
 func (o *oracle) judgeRuns() {
 	for key, records := range o.log {
 		if step := records[0].Details; step.Run != "" && ends(records, "applied", "sent", "mismatch") {
-			if run := o.log[step.Requester+"/"+step.Run]; !ends(run, "applied", "sent", "rolled_back", "partial") {
+			if run := o.log[step.Requester+"/"+step.Run]; !ends(run, "applied", "sent", "rolled_back", "partial", "unknown") {
 				o.t.Errorf("%s has written, and its run is %+v", key, run)
 			}
 		}
-		if ends(records, "partial") {
+		if ends(records, "partial") || ends(records, "running") && ends(records, "unknown") {
 			testkit.Until(o.t, "an alarm tells that "+key+" is half done", func() (told bool) {
 				o.note(func() {
 					told = o.hasAlarm(func(a alarmNotice) bool { return strings.HasSuffix(a.Alert.Target, "/"+key) })

@@ -89,9 +89,14 @@ func expectReleasedState(t *testing.T, restored bool, unpack func(*plant)) {
 	write("speed", "1500", "--command-id", "spent").outcome(contracts.StatusApplied)
 	testkit.Contains(t, write("speed", "7", "--command-id", "spent").outcome(contracts.StatusRejected).Error, "command_id_reused")
 	p.expectWrites(0)
-	testkit.Contains(t, p.cli("pending").succeeds(), "waiting", "plc/pump")
-	testkit.Contains(t, p.cli("approve", "waiting", "--as", "ann").succeeds(), "applied")
-	p.expectWrites(0, 1)
+	if restored {
+		p.cli("approve", "waiting", "--as", "ann").fails("its outcome is not known")
+		p.expectWrites(0)
+	} else {
+		testkit.Contains(t, p.cli("pending").succeeds(), "waiting", "plc/pump")
+		testkit.Contains(t, p.cli("approve", "waiting", "--as", "ann").succeeds(), "applied")
+		p.expectWrites(0, 1)
+	}
 
 	testkit.Contains(t, p.cli("alarms").succeeds(), "active, acknowledged by ann", "shelved by ann until 2126-")
 	then := map[string]any{"since": "2026-12-29T10:05:00Z", "until": "2026-12-29T10:05:20Z"}

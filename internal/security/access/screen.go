@@ -93,7 +93,7 @@ func (q question) answer() (json.RawMessage, error) {
 	case contracts.OpCommand:
 		command, err := decoded[contracts.Command](q.ask())
 		if err == nil && !q.showsCommand(command.Outcome) || err != nil && contracts.AsError(err, "").Code == contracts.CodeUnknownCommand {
-			return nil, contracts.Errorf(contracts.CodeUnknownCommand, "no command in your areas has that id. A dry run is not recorded")
+			return nil, contracts.Errorf(contracts.CodeUnknownCommand, "no command in your areas has that id. A dry run is not recorded, and a restore loses the commands since its backup")
 		}
 		return encoded(command, err)
 	case contracts.OpRunning:
