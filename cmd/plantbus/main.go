@@ -66,7 +66,11 @@ type commandLine struct {
 	Watch    plantcmd.Watch    `cmd:"" group:"Look and act" help:"Print readings as they are published."`
 	History  historian.Command `cmd:"" group:"Look and act" help:"Print what a point has been, and import or export its past."`
 	Write    plantcmd.Write    `cmd:"" group:"Look and act" help:"Write a point. Without --execute this is a dry run."`
+	Start    plantcmd.Start    `cmd:"" group:"Look and act" help:"Start a motor. Without --execute this is a dry run."`
 	Stop     plantcmd.Stop     `cmd:"" group:"Look and act" help:"Stop a motor, at once."`
+	Reset    plantcmd.Reset    `cmd:"" group:"Look and act" help:"Clear a motor's trip. Without --execute this is a dry run."`
+	Open     plantcmd.Open     `cmd:"" group:"Look and act" help:"Open a valve. Without --execute this is a dry run."`
+	Close    plantcmd.Close    `cmd:"" group:"Look and act" help:"Close a valve. Without --execute this is a dry run."`
 	Confirm  plantcmd.Confirm  `cmd:"" group:"Look and act" help:"Confirm or cancel your own pending command, such as a write of a PLC tag."`
 
 	Procedure procedures.Command `cmd:"" group:"Look and act" help:"List, run and end procedures."`

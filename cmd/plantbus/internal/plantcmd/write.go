@@ -7,18 +7,25 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/sdk/cli"
+	"github.com/plantbus/plantbus/sdk/client"
 )
 
 // Write is `plantbus write`.
 type Write struct {
-	Device     string         `arg:"" help:"The device."`
-	Point      string         `arg:"" help:"The point."`
-	Value      string         `arg:"" help:"The value, in the point's own unit."`
+	Device string `arg:"" help:"The device."`
+	Point  string `arg:"" help:"The point."`
+	Value  string `arg:"" help:"The value, in the point's own unit. An integer may be in hex, as in 0x047F."`
+	writeFlags
+}
+
+// writeFlags are those of every command that is a dry run without --execute.
+type writeFlags struct {
 	As         string         `required:"" placeholder:"NAME" help:"The agent or person who asks."`
 	Execute    bool           `help:"Act. Needs --reason."`
 	Reason     string         `placeholder:"TEXT" help:"Why, for the audit log."`
@@ -30,11 +37,39 @@ type Write struct {
 
 // Run submits the command, and prints its outcome.
 func (c *Write) Run(ctx context.Context, env *cli.Env) error {
+	return c.submit(ctx, env, func(plant client.Client, request *contracts.Request) (err error) {
+		request.Device, request.Action, request.Point = c.Device, contracts.ActionWrite, c.Point
+		request.Value, err = c.value(ctx, plant)
+		return err
+	})
+}
+
+// value is a text, since only the point's type can tell whether 007 is a number, and its service parses
+// either. No service parses hex, so that is converted here.
+func (c *Write) value(ctx context.Context, plant client.Client) (contracts.Value, error) {
+	text := contracts.Text(unshield(c.Value))
+	digits, isHex := strings.CutPrefix(strings.ToLower(c.Value), "0x")
+	number, err := strconv.ParseUint(digits, 16, 64)
+	if !isHex || err != nil {
+		return text, nil
+	}
+	page, err := plant.Points(ctx, contracts.PointsQuery{Device: c.Device, Name: c.Point})
+	if err != nil || len(page.Points) != 1 {
+		return text, err
+	}
+	switch p := page.Points[0]; {
+	case !strings.Contains(string(p.DataType), "int") || slices.Contains(p.Labels, c.Value):
+		return text, nil
+	case !p.Resolution.IsZero():
+		return text, fmt.Errorf("%s/%s is scaled, so %s could mean its raw value; give a decimal number in the point's own unit", c.Device, c.Point, c.Value)
+	}
+	return contracts.Uint(number), nil
+}
+
+// submit has fill say what is written, and prints the outcome.
+func (c *writeFlags) submit(ctx context.Context, env *cli.Env, fill func(client.Client, *contracts.Request) error) error {
 	request := contracts.Request{
-		Origin: contracts.Origin{ID: c.CommandID}, Device: c.Device, Action: contracts.ActionWrite, Point: c.Point,
-		// Only the point's type can tell whether 007 is a number or a text, and its service parses either.
-		Value:      contracts.Text(unshield(c.Value)),
-		OperatorID: cmp.Or(c.OperatorID, c.As), Reason: unshield(c.Reason), DryRun: !c.Execute,
+		Origin: contracts.Origin{ID: c.CommandID}, OperatorID: cmp.Or(c.OperatorID, c.As), Reason: unshield(c.Reason), DryRun: !c.Execute,
 	}
 	switch {
 	case c.Execute && strings.TrimSpace(c.Reason) == "":
@@ -50,6 +85,9 @@ func (c *Write) Run(ctx context.Context, env *cli.Env) error {
 		return err
 	}
 	defer plant.Conn.Close()
+	if err := fill(plant, &request); err != nil {
+		return err
+	}
 	outcome, err := plant.Submit(ctx, request)
 	if err != nil {
 		return err
