@@ -49,6 +49,7 @@ type pendingCommand struct{ cli.Output }
 type pendingEntry struct {
 	contracts.Outcome
 	Requester  string `json:"requester"`
+	AsksTo     string `json:"asks_to"`
 	OperatorID string `json:"operator_id"`
 	Reason     string `json:"reason"`
 }
@@ -59,16 +60,13 @@ func (cmd *pendingCommand) Run(ctx context.Context, env *cli.Env) error {
 		if err != nil {
 			return err
 		}
-		entries := []pendingEntry{}
+		entries, names := []pendingEntry{}, resolve.New(c.Plant)
 		var rows [][]string
 		for _, command := range commands {
 			r, o := command.Request, command.Outcome
 			o.Message = "" // addressed to the requester
-			entries = append(entries, pendingEntry{o, r.Principal, r.OperatorID, r.Reason})
-			asked := strings.TrimSpace(fmt.Sprintf("%s %s/%s %s", r.Action, r.Device, r.Point, r.Value))
-			if r.Action != contracts.ActionWrite {
-				asked = fmt.Sprintf("%s on %s with %s", r.Action, r.Device, r.Args)
-			}
+			asked := asksTo(names, command)
+			entries = append(entries, pendingEntry{o, r.Principal, asked, r.OperatorID, r.Reason})
 			rows = append(rows, []string{"requester", r.Principal}, []string{"asks to", asked},
 				[]string{"claims", fmt.Sprintf("operator %q, reason %q", r.OperatorID, r.Reason)})
 			rows = append(append(rows, env.OutcomeRows(o)...), nil)
@@ -81,6 +79,18 @@ func (cmd *pendingCommand) Run(ctx context.Context, env *cli.Env) error {
 		}
 		return env.PrintTable(rows[:len(rows)-1])
 	})
+}
+
+// asksTo puts the action first where a write is one of a motor or a valve, which a control word does not show.
+func asksTo(names *resolve.Names, command client.Command) string {
+	r, o := command.Request, command.Outcome
+	if r.Action != contracts.ActionWrite {
+		return fmt.Sprintf("%s on %s with %s", r.Action, r.Device, r.Args)
+	}
+	if action, isAction := names.ActionOf(o.Device+"/"+o.Point, o.Value); isAction {
+		return fmt.Sprintf("%s %s (write %s/%s %s)", action.Name, action.Of.Name, o.Device, o.Point, o.Value)
+	}
+	return fmt.Sprintf("write %s/%s %s", r.Device, r.Point, r.Value)
 }
 
 type decision struct {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/audit/journal"
+	"github.com/plantbus/plantbus/internal/plant/resolve"
 	"github.com/plantbus/plantbus/services/policy/internal/rules"
 )
 
@@ -89,11 +90,22 @@ func (p *policy) newAttempt(c *command, who contracts.Principal) (*attempt, *con
 		if refusal := p.planRun(a); refusal != nil {
 			return a, refusal
 		}
+		a.nameActions(p.currentRules().Names)
 	}
 	if now := a.definition(); wasPending && agreed != "" && now != "" && now != agreed && a.facts.Obstacles == nil {
 		return a, errPlanChanged
 	}
 	return a, nil
+}
+
+// nameActions shows an approver which of a run's plain writes start a motor or move a valve.
+func (a *attempt) nameActions(names *resolve.Names) {
+	for i, planned := range a.runPlan.Steps {
+		step := &a.outcome.Steps[i]
+		if action, isAction := names.ActionOf(step.Point, step.Value); isAction && planned.Equipment == "" && !planned.Restores {
+			step.Text = fmt.Sprintf("%s %s (%s)", action.Name, action.Of.Name, step.Text)
+		}
+	}
 }
 
 // definition is that of the point or, for a run, of the procedure and of each point as its driver has it.
