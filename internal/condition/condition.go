@@ -36,6 +36,9 @@ type Expr struct {
 	// usesValue and landmarks are for depends.go.
 	usesValue bool
 	landmarks []contracts.Value
+	// comparisons and labels are for labels.go.
+	comparisons []comparison
+	labels      []string
 	// overTime allows terms, which are for tracker.go.
 	overTime bool
 	terms    []term
@@ -58,9 +61,9 @@ func (e *Expr) compile() (*Expr, error) {
 	if err != nil {
 		return nil, err
 	}
+	e.inputs = inputs
 	e.survey(tree)
 	makeStrict(tree)
-	e.inputs = inputs
 	e.program, err = env.Program(tree, cel.CostLimit(maxCost))
 	return e, err
 }

@@ -36,7 +36,8 @@ func (e *Expr) UsesValue() bool { return e.usesValue }
 func (e *Expr) survey(tree *cel.Ast) {
 	var values []contracts.Value
 	visit(tree, func(node ast.Expr) {
-		e.usesValue = e.usesValue || node.AsIdent() == "value"
+		e.usesValue = e.usesValue || node.AsIdent() == Value
+		e.noteComparisons(node)
 		switch constant := node.AsLiteral().(type) {
 		case types.String:
 			values = append(values, contracts.Text(string(constant)))
@@ -46,5 +47,8 @@ func (e *Expr) survey(tree *cel.Ast) {
 			}
 		}
 	})
+	if texts, only := textsOf(tree.NativeRep().Expr()); only {
+		e.labels = texts
+	}
 	e.landmarks = slices.DeleteFunc(values, contracts.Value.IsZero)
 }

@@ -28,16 +28,17 @@ const (
 type surveyor struct {
 	env *sdk.Env
 
-	// mu guards heard, and the survey under way.
+	// mu guards heard, labels, and the survey under way.
 	mu sync.Mutex
 	// heard holds the alarms that services have announced since the last survey.
 	// Asking would miss one that is over quickly, or is a service's last word.
-	heard map[string][]contracts.Alarm
+	heard  map[string][]contracts.Alarm
+	labels map[string]knownLabels
 }
 
 // newSurveyor must come before the connection starts.
 func newSurveyor(env *sdk.Env) *surveyor {
-	s := &surveyor{env: env, heard: map[string][]contracts.Alarm{}}
+	s := &surveyor{env: env, heard: map[string][]contracts.Alarm{}, labels: map[string]knownLabels{}}
 	env.Conn.Subscribe(s.hear, contracts.ChannelEvent, "+", contracts.EventAlarm)
 	return s
 }
@@ -89,7 +90,7 @@ func (s *surveyor) connected(ctx context.Context) error {
 }
 
 func (s *surveyor) ask(ctx context.Context, c client.Client, inputs map[string][]string) watch.Survey {
-	survey := watch.Survey{Services: map[string]watch.Service{}, Devices: map[string]contracts.DeviceStatus{}, Readings: map[string]contracts.Reading{}, Definitions: map[string]string{}}
+	survey := watch.Survey{Services: map[string]watch.Service{}, Devices: map[string]contracts.DeviceStatus{}, Readings: map[string]contracts.Reading{}, Definitions: map[string]string{}, Labels: map[string][]string{}}
 	forEach(ctx, devicesByService(c.Plant), func(ctx context.Context, service string, devices []string) {
 		report, statuses := s.askService(ctx, service, devices)
 		s.mu.Lock()
@@ -114,6 +115,15 @@ func (s *surveyor) ask(ctx context.Context, c client.Client, inputs map[string][
 				survey.Readings[device+"/"+point], survey.Definitions[device+"/"+point] = readings[i], definitions[i]
 			}
 			s.mu.Unlock()
+			for i, point := range chunk {
+				// The labels of the assets are known to the configuration's check.
+				if _, isText := readings[i].Value.AsText(); isText && service != config.AssetsService {
+					labels := s.labelsOf(ctx, c, device+"/"+point)
+					s.mu.Lock()
+					survey.Labels[device+"/"+point] = labels
+					s.mu.Unlock()
+				}
+			}
 		}
 	})
 	return survey

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -15,7 +14,6 @@ import (
 	"github.com/plantbus/plantbus/sdk/client"
 	"github.com/plantbus/plantbus/sdk/config"
 	"github.com/plantbus/plantbus/sdk/tool"
-	"github.com/plantbus/plantbus/services/alarms/internal/alarm"
 	"github.com/plantbus/plantbus/services/alarms/internal/watch"
 )
 
@@ -96,33 +94,16 @@ func newWatch(ctx context.Context, c client.Client, o contracts.Order) (*watch.W
 	return watch.NewWatch(c.Plant, contracts.Watch{ID: o.Alarm, By: o.Principal, Condition: o.Condition, Message: o.Reason, Expires: expires}, when), nil
 }
 
-// comparedWithText finds the usual way to test a state, in which a wrong word would never be noticed.
-var comparedWithText = regexp.MustCompile(`point\(["']([^"']+)["']\)\s*[=!]=\s*["']([^"'\\]*)["']\s*(?:$|[)&|])`)
-
 // checkInputs asks the drivers, since some points are known only at run time.
 func checkInputs(ctx context.Context, c client.Client, when *condition.Expr) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	var found []contracts.Device
-	for _, input := range when.Inputs() {
-		device, name, _ := strings.Cut(input, "/")
-		page, err := c.Points(ctx, contracts.PointsQuery{Device: device, Name: name})
-		if err != nil {
-			return contracts.Errorf(contracts.AsError(err, contracts.CodeNoAnswer).Code, "no watch was added: %v", err)
-		}
-		if len(page.Points) == 1 {
-			page.Points[0].Name = name
-		}
-		found = append(found, contracts.Device{Name: device, Points: page.Points})
+	points, err := catalog.Ask(ctx, c, when.Inputs())
+	if err != nil {
+		return contracts.Errorf(contracts.AsError(err, contracts.CodeNoAnswer).Code, "no watch was added: %v", err)
 	}
-	points := catalog.New(found)
-	if err := when.CheckTypes("", points.Type); err != nil {
+	if err := cmp.Or(when.CheckTypes("", points.Type), when.CheckLabels(points.Labels)); err != nil {
 		return refuse("condition: %v", err)
-	}
-	for _, match := range comparedWithText.FindAllStringSubmatch(when.String(), -1) {
-		if labels := points.Point(match[1]).Labels; labels != nil && !slices.Contains(labels, match[2]) {
-			return refuse("condition: %s is never %q; it is one of %s", match[1], match[2], alarm.Some(labels))
-		}
 	}
 	return nil
 }

@@ -94,7 +94,7 @@ func TestAWatchThatCouldNeverBeEvaluatedOrIsOneTooManyIsRefused(t *testing.T) {
 			`point("hal/air") > 1`:            "did you mean hall",
 			`point("module/trip") > 1`:        "condition:",
 			`point("fan/state") == 1`:         "condition:",
-			`point("fan/state") == "tripped"`: "one of running, stopped, fault",
+			`point("fan/state") == "tripped"`: "one of fault, running, stopped",
 			`point("hall/air")`:               "true or false",
 			`rate("module/trip", "5m") > 1`:   "condition:",
 			`1 > 0`:                           "must read from 1",

@@ -38,8 +38,10 @@ type observation struct {
 
 // derived is a value, or why there is none, with the inputs behind it.
 type derived struct {
-	value contracts.Value
-	fault *contracts.Error
+	// labels are those of a driver's point, which may be known only at run time.
+	labels []string
+	value  contracts.Value
+	fault  *contracts.Error
 	// detail explains a value that is bad news.
 	detail string
 	from   []input

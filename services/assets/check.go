@@ -1,6 +1,7 @@
 package assets
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -84,7 +85,7 @@ func (c *checker) checkSignal(at config.Node, source string) {
 		c.find(at, point)
 	}
 	if s.formula != nil {
-		if err := s.formula.CheckTypes(c.points.Type); err != nil {
+		if err := cmp.Or(s.formula.CheckTypes(c.points.Type), s.formula.CheckLabels(c.points.Labels)); err != nil {
 			c.problems = append(c.problems, at.Errorf("%v", err))
 		}
 	}

@@ -69,8 +69,9 @@ func dependsOnItself(formulas map[string]*condition.Formula, point string) bool 
 func (c *computed) describe() contracts.Device {
 	d := contracts.Device{Name: c.Name, Protocol: "computed", Poll: contracts.Millis(time.Second)}
 	for _, p := range c.Points {
+		f := c.driver.formulas[strings.ToLower(c.Name+"/"+p.Name)]
 		d.Points = append(d.Points, contracts.Point{
-			Name: p.Name, DataType: c.driver.formulas[strings.ToLower(c.Name+"/"+p.Name)].Type, Unit: p.Unit, Description: cmp.Or(p.Description, p.Value),
+			Name: p.Name, DataType: f.Type, Labels: f.Labels(), Unit: p.Unit, Description: cmp.Or(p.Description, p.Value),
 		})
 	}
 	return d

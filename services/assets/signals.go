@@ -47,7 +47,9 @@ func (w *wiring) read() { w.from.read(w.ctx, w.inputs, w.query) }
 // point is a needed point's value, once read has been called.
 func (w *wiring) point(name string) derived {
 	in := w.inputs[w.places[name]]
-	return whole(in.value, in)
+	d := whole(in.value, in)
+	d.labels = in.spec.Labels
+	return d
 }
 
 // signal is something that is on or off: a point, or a condition. The zero signal is absent.
@@ -117,8 +119,12 @@ func evaluate(f *condition.Formula, point func(name string) derived) derived {
 	if d.fault != nil {
 		return d
 	}
-	var err error
-	if d.value, err = f.Eval(func(name string) contracts.Value { return parts[slices.Index(f.Inputs(), name)].value }); err != nil {
+	part := func(name string) derived { return parts[slices.Index(f.Inputs(), name)] }
+	err := f.CheckLabels(func(name string) []string { return part(name).labels })
+	if err == nil {
+		d.value, err = f.Eval(func(name string) contracts.Value { return part(name).value })
+	}
+	if err != nil {
 		d.fault = contracts.Errorf(contracts.CodeBadReading, "it cannot be computed: %v", err)
 	}
 	return d

@@ -3,10 +3,13 @@ package mcp
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/condition"
 	"github.com/plantbus/plantbus/internal/insight"
+	pointcatalog "github.com/plantbus/plantbus/internal/plant/catalog"
 	"github.com/plantbus/plantbus/sdk/client"
 	"github.com/plantbus/plantbus/sdk/tool"
 )
@@ -65,7 +68,31 @@ func waitFor(ctx context.Context, c client.Client, args arguments) (_ any, err e
 			return nil, invalid("timeout: give a duration of up to %v, such as 30s. For a longer wait, use add_watch", longestWait)
 		}
 	}
-	return insight.Wait(ctx, c, args.text("condition"), timeout)
+	source := args.text("condition")
+	unchecked := checkLabels(ctx, c, source)
+	if unchecked != nil && contracts.AsError(unchecked, "").Code == contracts.CodeInvalidArguments {
+		return nil, unchecked
+	}
+	waited, err := insight.Wait(ctx, c, source, timeout)
+	if err == nil && waited.Met && unchecked != nil { // the device has come back meanwhile
+		err = checkLabels(ctx, c, source)
+	}
+	return waited, err
+}
+
+// checkLabels refuses a mistyped state, with which a wait would end at once, or never.
+func checkLabels(ctx context.Context, c client.Client, source string) error {
+	compiled, err := condition.CompileOverTime(source)
+	if err != nil {
+		return invalid("condition: %v", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	points, unanswered := pointcatalog.Ask(ctx, c, slices.DeleteFunc(compiled.Compared(), func(point string) bool { return point == condition.Value }))
+	if err := compiled.CheckLabels(points.Labels); err != nil {
+		return invalid("condition: %v", err)
+	}
+	return unanswered
 }
 
 func addNote(ctx context.Context, c client.Client, args arguments) (any, error) {

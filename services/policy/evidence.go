@@ -82,7 +82,7 @@ func (p *policy) gather(a *attempt, screened rules.Verdict) {
 		}
 		return fresh
 	}
-	a.readings = map[string]reading{}
+	a.readings, a.facts.Labels = map[string]reading{}, nil
 	// Each reading has aged for as long as the slowest device took, which the default max_age allows for.
 	round := func() {
 		readAll(sources, read, a.readings)
@@ -98,6 +98,9 @@ func (p *policy) gather(a *attempt, screened rules.Verdict) {
 		}
 	}
 	round()
+	if screened.Compared != nil {
+		a.facts.Labels = p.askLabels(p.ctx, screened.Compared)
+	}
 	maps.DeleteFunc(sources, func(from source, points []string) bool {
 		r := a.readings[from.device+"/"+points[0]]
 		return screened.Urgent || r.Fault != nil || r.MinInterval > 0 || time.Since(r.received) < max(refreshAfter, 2*r.took)

@@ -73,7 +73,7 @@ func (p *policy) consultFrame(a *attempt, judge func(*rules.Set, *rules.Facts) r
 	// Nobody has written down the tags of write_many, so a person takes the place of their confirmation.
 	f.Obstacles, f.Plan.Warnings, f.StepsNeedApproval, f.Confirmed = nil, nil, f.Plan.Confirm, true
 	for i, step := range a.frame {
-		step.readings = a.readings
+		step.readings, step.facts.Labels = a.readings, f.Labels
 		v := p.consult(step, judge)
 		if v.Refusal == nil && (!v.SafeValue.IsZero() || v.For > 0) {
 			v.Refusal = errPlanChanged // a reload has come between

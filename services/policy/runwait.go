@@ -24,8 +24,14 @@ func (r *run) wait(step procedure.Step) *contracts.Error {
 	ctx, cancel := context.WithTimeout(r.ended, step.Timeout)
 	defer cancel()
 	var since time.Time
+	var unchecked error
+	checked := false
 	tracker := step.Condition.Track()
 	for seen := "nothing could be read"; ; {
+		if !checked {
+			unchecked = r.policy.askLabels(ctx, step.Condition.Compared()).Check(step.Condition, "")
+			checked = unchecked == nil
+		}
 		asked := time.Now()
 		readings := r.policy.readNow(ctx, step.Condition.Inputs())
 		switch {
@@ -35,7 +41,14 @@ func (r *run) wait(step procedure.Step) *contracts.Error {
 			return contracts.Errorf("wait_timeout", "it did not hold within %v; %s", step.Timeout, seen)
 		}
 		var holds bool
-		if holds, seen = evaluate(tracker, step.Condition.Inputs(), readings, step.MaxAge); !holds {
+		holds, seen = evaluate(tracker, step.Condition.Inputs(), readings, step.MaxAge)
+		if unchecked != nil {
+			if why := contracts.AsError(unchecked, ""); why.Code == codeLimitUnbound {
+				return why
+			}
+			holds, seen = false, seen+", and "+unchecked.Error()
+		}
+		if !holds {
 			since = time.Time{}
 		} else if since.IsZero() {
 			since = time.Now()

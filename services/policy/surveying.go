@@ -14,6 +14,7 @@ import (
 	"github.com/plantbus/plantbus/sdk/bus"
 	"github.com/plantbus/plantbus/sdk/config"
 	"github.com/plantbus/plantbus/sdk/wait"
+	"github.com/plantbus/plantbus/services/policy/internal/rules"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 	stopSurveyTimeout = 250 * time.Millisecond
 	surveyInterval    = 15 * time.Second
 	surveysAtOnce     = 8
-	codeLimitUnbound  = "limit_unbound"
+	codeLimitUnbound  = rules.CodeLimitUnbound
 	anyName           = "*"
 )
 

@@ -53,6 +53,9 @@ func (c Catalog) Check(name string) error {
 	return fmt.Errorf("there is no point %s%s", name, tool.Hint(name, slices.Values(c.onDevice[device])))
 }
 
+// Labels are nil for a point that is not enumerated, or not listed.
+func (c Catalog) Labels(name string) []string { return c.Point(name).Labels }
+
 // Type is the type of what a point reads as, and empty for one that is not listed.
 func (c Catalog) Type(name string) contracts.DataType {
 	p := c.Point(name)

@@ -31,6 +31,9 @@ type tracked struct {
 
 // eval is [condition.Expr.Eval] with the history, which it carries over from the last survey.
 func (j *judge) eval(e *condition.Expr, value func(string) contracts.Value) (bool, error) {
+	if err := e.CheckLabels(func(point string) []string { return j.survey.Labels[point] }); err != nil {
+		return false, err
+	}
 	if !e.UsesHistory() {
 		return e.Eval(contracts.Value{}, value)
 	}

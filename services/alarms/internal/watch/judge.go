@@ -30,6 +30,8 @@ type Survey struct {
 	Readings map[string]contracts.Reading
 	// Definitions are what the drivers take those points to be, where they say.
 	Definitions map[string]string
+	// Labels are those of the points that read as texts.
+	Labels map[string][]string
 }
 
 // Service is what a service said of itself.

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -39,7 +40,7 @@ func checkCondition(c catalog.Catalog, at config.Node, condition *condition.Expr
 			return at.Errorf("%v", err)
 		}
 	}
-	if err := condition.CheckTypes("", c.Type); err != nil {
+	if err := cmp.Or(condition.CheckTypes("", c.Type), condition.CheckLabels(c.Labels)); err != nil {
 		return at.Errorf("%v", err)
 	}
 	return nil

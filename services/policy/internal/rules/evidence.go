@@ -79,6 +79,9 @@ func (t *trial) evaluate(compiled *condition.Expr, maxAge time.Duration) (holds 
 	if problems != nil {
 		return false, 0, errors.New(strings.Join(problems, "; "))
 	}
+	if err := t.Labels.Check(compiled, t.Target()); err != nil {
+		return false, 0, err
+	}
 	holds, err = compiled.Eval(t.Plan.Value, func(point string) contracts.Value { return t.Evidence[point].Value })
 	return holds, left, err
 }
@@ -89,7 +92,8 @@ func (t *trial) checkInterlocks() {
 			holds, left, err := t.evaluate(interlock.compiled, interlock.MaxAge)
 			switch {
 			case err != nil:
-				t.fail("interlock", "interlock", "the interlock %s cannot be checked: %v", interlock.Require, err)
+				why := contracts.AsError(err, "interlock")
+				t.fail("interlock", why.Code, "the interlock %s cannot be checked: %s", interlock.Require, why.Message)
 			case !holds:
 				t.fail("interlock", "interlock", "%s (%s is false%s)", cmp.Or(interlock.Message, "An interlock is not met."), interlock.Require, t.inputsOf(interlock.compiled))
 			default:

@@ -32,6 +32,7 @@ type Facts struct {
 	SinceLast *time.Duration
 	// Evidence holds readings by device/point.
 	Evidence            map[string]Evidence
+	Labels              Labels
 	Confirmed, Approved bool
 	RunFacts
 }
@@ -61,6 +62,8 @@ type Verdict struct {
 	Urgent bool
 	// Inputs are the points that the decision rests on, and Advisory those that only warnings read.
 	Inputs, Advisory []string
+	// Compared are the points whose labels the conditions need.
+	Compared []string
 	// For is when the write returns, if it does. Chained says that it extends earlier timed writes.
 	For     contracts.Millis
 	Chained bool
@@ -164,6 +167,7 @@ func (s *Set) newTrial(f *Facts) *trial {
 	}
 	t.Inputs, _ = t.binding.inputs()
 	_, t.Advisory = t.rules.inputs()
+	t.Compared = t.compared()
 	if t.Urgent = t.Safe && t.Inputs == nil; t.needsBefore() {
 		t.Inputs = append(t.Inputs, target)
 	}

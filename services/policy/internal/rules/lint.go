@@ -143,6 +143,9 @@ func (l *linter) mayMatch(p *Pattern, device string, fits func(contracts.Point) 
 
 func (l *linter) lintInputs(r *Rule) {
 	for _, c := range r.conditions() {
+		if err := (*c.compiled).CheckLabels(l.points.Labels); err != nil {
+			l.problem(c.node.Get(c.key).Errorf("%v", err))
+		}
 		for _, input := range (*c.compiled).Inputs() {
 			if err := l.points.Check(input); err != nil {
 				l.problem(c.node.Get(c.key).Errorf("%v", err))
@@ -172,6 +175,7 @@ func (l *linter) lintPoint(device config.Node, target string, p contracts.Point)
 		return
 	}
 	l.checked[string(like)] = true
+	l.lintValueLabels(all, target, p)
 	l.problem(matching.checkSafeValues(target), l.checkInterlocks(target, p))
 	safe, _ := matching.safeValue()
 	kind := l.points.Type(target)
@@ -199,6 +203,17 @@ func (l *linter) lintPoint(device config.Node, target string, p contracts.Point)
 				if err := (*c.compiled).CheckTypes(kind, l.points.Type); err != nil {
 					l.problem(c.node.Get(c.key).Errorf("%v", err))
 				}
+			}
+		}
+	}
+}
+
+// lintValueLabels holds what the rules compare value with against the labels of one point that they match.
+func (l *linter) lintValueLabels(rules Matching, target string, p contracts.Point) {
+	for _, r := range rules {
+		for _, c := range r.conditions() {
+			if err := (Labels{target: {Labels: p.Labels}}).Check(*c.compiled, target); err != nil {
+				l.problem(c.node.Get(c.key).Errorf("for %s, %v", target, err))
 			}
 		}
 	}

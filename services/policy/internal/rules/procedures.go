@@ -44,6 +44,7 @@ func (t *trial) checkRun() {
 // With makes a frame's verdict rest on all that the verdicts of its writes do.
 func (v Verdict) With(writes []Verdict) Verdict {
 	for _, w := range writes {
+		v.Compared = append(v.Compared, w.Compared...)
 		v.Inputs, v.Advisory, v.rules = slices.Concat(v.Inputs, w.Inputs), slices.Concat(v.Advisory, w.Advisory), slices.Concat(v.rules, w.rules)
 		v.Window = min(v.Window, w.Window)
 	}
@@ -116,7 +117,7 @@ func (l *linter) lintProcedure(p *procedure.Procedure) {
 		if step.Writes() {
 			err = l.checkStepWrite(p, step)
 		} else if step.Condition != nil {
-			err = step.Condition.CheckTypes("", l.points.Type)
+			err = errors.Join(step.Condition.CheckTypes("", l.points.Type), step.Condition.CheckLabels(l.points.Labels))
 			for _, input := range step.Condition.Inputs() {
 				err = errors.Join(err, l.points.Check(input))
 			}
