@@ -19,6 +19,7 @@ import (
 	"github.com/plantbus/plantbus/sdk/config"
 	"github.com/plantbus/plantbus/services/assets"
 	"github.com/plantbus/plantbus/services/policy/internal/rules"
+	"github.com/plantbus/plantbus/services/procedures"
 )
 
 const boosterPlant = `
@@ -71,7 +72,7 @@ func inBooster(t *testing.T, more string, test func(*testing.T, *rig)) {
 			}
 			return points
 		}
-		r := &rig{Plant: memplant.New(t, boosterPlant+more, drawnSections...), t: t, driver: memdriver.New(
+		r := &rig{Plant: memplant.New(t, boosterPlant+more, append(slices.Clone(drawnSections), procedures.Kind)...), t: t, driver: memdriver.New(
 			contracts.Device{Name: "vfd", Points: points(contracts.TypeUint16, "word status")},
 			contracts.Device{Name: "panel", Points: points(contracts.TypeBool, "key go halt belt ack inlet lamp drain")},
 			contracts.Device{Name: "field", Points: points(contracts.TypeBool, "mixes moves trip opened closed")},

@@ -73,6 +73,9 @@ func (p *policy) planRun(a *attempt) *contracts.Error {
 		calm = calm && step.Equipment == ""
 		a.obstruct(i, refusals[i])
 	}
+	if a.facts.Obstacles == nil {
+		p.warnAhead(a, trials)
+	}
 	return nil
 }
 
@@ -190,6 +193,7 @@ func asAgent(who contracts.Principal) contracts.Principal {
 }
 
 // judgeAhead checks a step's conditions only if nothing earlier in the run can have changed what they read.
+// The others are left to [policy.warnAhead].
 func (p *policy) judgeAhead(run, step *attempt, s procedure.Step, values map[string]contracts.Value, calm bool) *contracts.Error {
 	target, f := step.facts.Target(), &step.facts
 	step.ahead, f.Confirmed = true, true

@@ -142,7 +142,10 @@ func TestAStrokingValveHoldsUpNeitherItsPLCNorTheHeartbeat(t *testing.T) {
 // run has a procedure approved, once, and expects how it ends.
 func (p *demoPlant) run(id, name string, want contracts.Status) contracts.Outcome {
 	p.t.Helper()
-	p.agent.expect(p.t, contracts.StatusPending, "run_procedure", forReal(id, fmt.Sprintf(`"name":%q`, name)))
+	pending := p.agent.expect(p.t, contracts.StatusPending, "run_procedure", forReal(id, fmt.Sprintf(`"name":%q`, name)))
+	if want == contracts.StatusApplied && len(pending.Warnings) > 0 {
+		p.t.Errorf("a healthy plant warns: %q", pending.Warnings)
+	}
 	p.cli("approve", id, "--as", "ann").wait() // its exit code is the run's
 	return p.agent.expect(p.t, want, "get_command", fmt.Sprintf(`{"command_id":%q,"wait":"40s"}`, id))
 }

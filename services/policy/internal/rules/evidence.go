@@ -89,19 +89,26 @@ func (t *trial) evaluate(compiled *condition.Expr, maxAge time.Duration) (holds 
 func (t *trial) checkInterlocks() {
 	for _, r := range t.binding {
 		for _, interlock := range r.Interlocks {
-			holds, left, err := t.evaluate(interlock.compiled, interlock.MaxAge)
-			switch {
-			case err != nil:
-				why := contracts.AsError(err, "interlock")
-				t.fail("interlock", why.Code, "the interlock %s cannot be checked: %s", interlock.Require, why.Message)
-			case !holds:
-				t.fail("interlock", "interlock", "%s (%s is false%s)", cmp.Or(interlock.Message, "An interlock is not met."), interlock.Require, t.inputsOf(interlock.compiled))
-			default:
+			if why, left := t.whyUnmet(interlock); why != nil {
+				t.fail("interlock", why.Code, "%s", why.Message)
+			} else {
 				t.pass("interlock", "%s holds", interlock.Require)
 				t.Window = min(t.Window, left)
 			}
 		}
 	}
+}
+
+// whyUnmet is nil for an interlock that holds, and left is then how much longer its evidence lasts.
+func (t *trial) whyUnmet(interlock *Interlock) (why *contracts.Error, left time.Duration) {
+	holds, left, err := t.evaluate(interlock.compiled, interlock.MaxAge)
+	if err != nil {
+		cause := contracts.AsError(err, "interlock")
+		why = contracts.Errorf(cause.Code, "the interlock %s cannot be checked: %s", interlock.Require, cause.Message)
+	} else if !holds {
+		why = contracts.Errorf("interlock", "%s (%s is false%s)", cmp.Or(interlock.Message, "An interlock is not met."), interlock.Require, t.inputsOf(interlock.compiled))
+	}
+	return why, left
 }
 
 // inputsOf spares the requester a read, where the condition does not say it all.

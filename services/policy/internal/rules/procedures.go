@@ -37,8 +37,27 @@ func (t *trial) checkRun() {
 		t.fail("steps", obstacle.Code, "%s", obstacle.Message)
 	}
 	if t.Procedure != "" && t.Obstacles == nil {
-		t.pass("steps", "nothing that can be known ahead stands in a step's way; each is judged again when its turn comes")
+		t.pass("steps", "every step is within its limits. An interlock that may change during the run refuses only at its step; see the warnings for any that is not met now")
 	}
+}
+
+// InterlockInputs are the points that a command's interlocks read.
+func (s *Set) InterlockInputs(f *Facts) []string {
+	inputs, _ := s.newTrial(f).binding.inputs()
+	return inputs
+}
+
+// Unmet says why each of a command's interlocks is false or unreadable, apart from those that are excused.
+func (s *Set) Unmet(f *Facts, excused func(require string, inputs []string) bool) (unmet []string) {
+	t := s.newTrial(f)
+	for _, r := range t.binding {
+		for _, interlock := range r.Interlocks {
+			if why, _ := t.whyUnmet(interlock); why != nil && !excused(interlock.Require, interlock.compiled.Inputs()) {
+				unmet = append(unmet, why.Message)
+			}
+		}
+	}
+	return unmet
 }
 
 // With makes a frame's verdict rest on all that the verdicts of its writes do.
