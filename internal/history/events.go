@@ -251,12 +251,25 @@ func (e *eventSearch) activities(ctx context.Context, points []*series) (active 
 
 // changes visits a point's events from since on, up to until. start is the time of one of its changes.
 func (e *eventSearch) changes(ctx context.Context, v *view, start, until int64, visit func(contracts.Event) bool) error {
+	// The state that equipment has left lies before the time in which it was changing.
+	from := start
+	err := e.walk(ctx, v, everyChange, start, start, func(x entry, _ int64) bool {
+		if x.kind == kindGap && x.text == contracts.CodeChanging {
+			from = x.at
+		}
+		return false
+	})
+	if err != nil {
+		return err
+	}
 	value, afterGap := "", false
-	return e.walk(ctx, v, everyChange, start, until, func(x entry, _ int64) bool {
+	return e.walk(ctx, v, everyChange, from, until, func(x entry, _ int64) bool {
 		was, wasGap := value, afterGap
 		var changed bool
 		value, changed = follow(value, x)
-		if afterGap = x.kind == kindGap; afterGap || !changed && x.at != start || x.at < max(start, e.since) {
+		// Equipment that is on its way from one state to the next has been watched all along.
+		afterGap = x.kind == kindGap && (wasGap || x.text != contracts.CodeChanging)
+		if x.kind == kindGap || !changed && x.at != start || x.at < max(start, e.since) {
 			return true
 		}
 		event := contracts.Event{Time: e.time(x.at), Kind: EventState, Target: v.fullName(), Writable: v.writable, From: valueOf(was), To: valueOf(value), AfterGap: wasGap}

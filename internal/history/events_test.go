@@ -264,3 +264,23 @@ func BenchmarkLoad(b *testing.B) {
 		newRig(b, lasting).load(past...)
 	}
 }
+
+func TestEquipmentThatIsChangingIsNoGap(t *testing.T) {
+	r := newRig(t, lasting)
+	changing, lost := contracts.CodeChanging, contracts.CodeBadReading
+	for i, state := range []string{"running", changing, "stopped", lost, changing, "running", changing, lost, "stopped"} {
+		poll := contracts.Readings{Time: epoch.Add(time.Duration(i) * time.Second), StaleAfter: contracts.Millis(day), Values: map[string]contracts.Value{"state": contracts.Text(state)}}
+		if state == changing || state == lost {
+			poll.Values, poll.Faults = nil, map[string]string{"state": state}
+		}
+		testkit.Must(t, r.Add("assets", "pump", "1s", poll))
+	}
+	for since, want := range map[time.Duration][]bool{0: {false, true, true}, 5 * time.Second: {true, true}} {
+		q := contracts.EventsQuery{Since: epoch.Add(since), Until: epoch.Add(time.Minute), Kinds: []string{EventState}}
+		result, err := r.Events(t.Context(), plainPlant, q, q.Until)
+		testkit.Must(t, err)
+		if !slices.EqualFunc(result.Events, want, func(e contracts.Event, afterGap bool) bool { return e.AfterGap == afterGap && (afterGap || Plain(e.From) == "running") }) {
+			t.Errorf("since %v: %+v", since, result.Events)
+		}
+	}
+}
