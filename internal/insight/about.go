@@ -8,8 +8,10 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/audit/journal"
 	"github.com/plantbus/plantbus/internal/plant/resolve"
 	"github.com/plantbus/plantbus/sdk/client"
 	"github.com/plantbus/plantbus/sdk/config"
@@ -46,6 +48,20 @@ func About(ctx context.Context, c client.Client, text string) (s Subject, err er
 		return s, contracts.Errorf(contracts.CodeTooLarge, "%.80q matches more than %d names; narrow it, or leave it out", text, mostSubjects)
 	}
 	return subjectOf(resolve.New(c.Plant), s.Names), nil
+}
+
+// formerly finds a name that the plant no longer has in the audit log. It is the zero subject if the log lacks it too.
+func formerly(ctx context.Context, c client.Client, name string) Subject {
+	log, _ := client.Ask[journal.Timeline](ctx, c, contracts.Policy, journal.OpTimeline, journal.TimelineQuery{Until: time.Now(), Targets: []string{name}})
+	for _, e := range log.Entries {
+		for _, known := range []string{e.Target, resolve.Device(e.Target), e.Details.Equipment} {
+			// A refusal may be of a name that never existed.
+			if strings.EqualFold(known, name) && e.Outcome != string(contracts.StatusRejected) && e.Outcome != string(contracts.StatusShadow) {
+				return subjectOf(resolve.New(c.Plant), []string{known})
+			}
+		}
+	}
+	return Subject{}
 }
 
 func subjectOf(names *resolve.Names, all []string) Subject {

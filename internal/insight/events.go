@@ -83,7 +83,9 @@ func Happened(ctx context.Context, c client.Client, q EventsQuery) (result Event
 	}
 	subject, err := About(ctx, c, q.About)
 	if err != nil {
-		return result, err
+		if subject = formerly(ctx, c, strings.TrimSpace(q.About)); subject.Names == nil {
+			return result, err
+		}
 	}
 	t := newTimeline(c, subject, since, until, q.Kinds)
 	if t.gather(ctx); t.answered == 0 {

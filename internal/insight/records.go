@@ -85,7 +85,9 @@ func (t *timeline) commandEvent(entry journal.Entry) Event {
 			e.Text = "set from " + plain(d.Before) + " to " + plain(d.Value)
 		}
 	}
-	if isRewired {
+	if d.EquipmentAction != "" {
+		e.Target, e.Text = d.Equipment, d.EquipmentAction+" "+d.Equipment
+	} else if isRewired {
 		e.Target, e.Text = d.Equipment, entry.Target+" "+e.Text
 	}
 	who := cmp.Or(d.Requester, entry.Actor)

@@ -31,8 +31,9 @@ type command struct {
 	// Points are those that a run may write, and StepOf is the run that a write belongs to.
 	Points []string               `json:"points,omitzero"`
 	StepOf contracts.CommandQuery `json:"step_of,omitzero"`
-	// Equipment is the motor or the valve that its point moves.
-	Equipment string `json:"equipment,omitzero"`
+	// Equipment is the motor or the valve that its point moves, and EquipmentAction what its value does to that.
+	Equipment       string `json:"equipment,omitzero"`
+	EquipmentAction string `json:"equipment_action,omitzero"`
 	// Permit is set for as long as a result may come.
 	Permit *permit `json:"permit,omitzero"`
 
@@ -61,7 +62,17 @@ func newCommand(signed contracts.Envelope, request contracts.Request) *command {
 }
 
 // noteEquipment comes before the command is live.
-func (c *command) noteEquipment(names *resolve.Names) { c.Equipment = names.WiredTo(c.target()) }
+func (c *command) noteEquipment(names *resolve.Names) {
+	c.Equipment, c.EquipmentAction = equipmentOf(names, c.target(), c.request.Value)
+}
+
+// equipmentOf names the equipment that a point moves, and the action that a value is, if it is one.
+func equipmentOf(names *resolve.Names, point string, value contracts.Value) (equipment, action string) {
+	if a, isAction := names.ActionOf(point, value); isAction {
+		return a.Of.Name, a.Name
+	}
+	return names.WiredTo(point), ""
+}
 
 func (c *command) key() commandKey { return keyOf(c.request.Principal, c.request.ID) }
 

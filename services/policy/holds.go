@@ -154,7 +154,7 @@ func (p *policy) release(o *operatorAction) (contracts.Hold, error) {
 	if why != nil {
 		return contracts.Hold{}, p.refuseAction(o, why)
 	}
-	details := journal.Details{Hold: h.ID, Override: override}
+	details := journal.Details{Hold: h.ID, Covers: h.Covers, Override: override}
 	if override {
 		details.Message = "an override of the hold that " + h.By + " placed"
 	}

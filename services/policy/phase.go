@@ -82,7 +82,7 @@ func (c *command) moveTo(to phase, o contracts.Outcome, at time.Time, edit func(
 	record := journal.Record{
 		Time: o.Time, Actor: c.request.Principal, Action: c.request.Action, Target: t.next.target(), Outcome: string(o.Status),
 		Details: journal.Details{
-			CommandID: o.CommandID, Equipment: c.Equipment, OperatorID: c.request.OperatorID, Reason: c.request.Reason, Summary: o.Summary,
+			CommandID: o.CommandID, Equipment: c.Equipment, EquipmentAction: c.EquipmentAction, OperatorID: c.request.OperatorID, Reason: c.request.Reason, Summary: o.Summary,
 			Before: o.Before, Value: o.Value, ReadBack: o.ReadBack, For: o.For, Needs: o.Needs,
 			ApprovedBy: o.ApprovedBy, Data: o.Data, Error: o.Error, Message: o.Message, Late: c.phase == overdue,
 			Run: c.StepOf.ID, Requester: c.StepOf.Principal,

@@ -46,10 +46,11 @@ func (p *policy) recordReturn(signed contracts.Envelope) error {
 		return err
 	}
 	message := fmt.Sprintf("due at %s, ended at %s (%s)", report.Due.Format(time.RFC3339Nano), report.Time.Format(time.RFC3339Nano), report.Cause)
+	equipment, action := equipmentOf(p.rules.Names, target, report.Value)
 	change := journal.Change{Urgency: journal.ForStop, Records: []journal.Record{{
 		Time: p.now(), Actor: service, Action: "return", Target: target, Outcome: string(status),
 		Details: journal.Details{
-			CommandID: report.CommandID, Equipment: p.rules.Names.WiredTo(target), Requester: report.Principal, Value: report.Value, Late: report.Late, Signed: &signed,
+			CommandID: report.CommandID, Equipment: equipment, EquipmentAction: action, Requester: report.Principal, Value: report.Value, Late: report.Late, Signed: &signed,
 			Message: strings.TrimSuffix(message+", but "+doubt, ", but "),
 		},
 	}}}

@@ -84,6 +84,9 @@ func (p *policy) newAttempt(c *command, who contracts.Principal) (*attempt, *con
 	}
 	o.Point, o.Value, o.Before, o.Summary = plan.Point, plan.Value, plan.Before, plan.Summary
 	o.Unit, o.DataType = plan.Unit, plan.DataType
+	if !wasPending { // the request may have spelled the point or the value otherwise
+		c.Equipment, c.EquipmentAction = equipmentOf(p.currentRules().Names, a.facts.Target(), plan.Value)
+	}
 	if c.step != nil {
 		a.facts.Granted = stepGrant(c.step.run.Name)
 	} else if isRun(c.request) && a.frame == nil {

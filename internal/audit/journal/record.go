@@ -27,6 +27,8 @@ type Details struct {
 	CommandID string `json:"command_id,omitzero"`
 	// Equipment is what the command's point was wired to, so that a search finds it after a rename.
 	Equipment string `json:"equipment,omitzero"`
+	// EquipmentAction is the action that the write was then, such as start.
+	EquipmentAction string `json:"equipment_action,omitzero"`
 	// Run is set for a step of one. Its requester is Requester.
 	Run   string           `json:"run,omitzero"`
 	Steps []contracts.Step `json:"steps,omitzero"`

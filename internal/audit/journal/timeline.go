@@ -107,6 +107,9 @@ func (r *Reader) Timeline(ctx context.Context, names *resolve.Names, q TimelineQ
 			}
 		}
 		e := entryOf(line)
+		if !names.IsUnknown(resolve.Device(e.Target)) { // or else only that tells what a hold was on
+			e.Details.Covers = nil
+		}
 		if len(timeline.Entries) == limit || size > 2*maxPageBytes {
 			timeline.Next, timeline.CutAt = seq+1, e.Time()
 			break
@@ -116,7 +119,7 @@ func (r *Reader) Timeline(ctx context.Context, names *resolve.Names, q TimelineQ
 				latest[key] = len(timeline.Entries)
 			}
 		}
-		timeline.Entries, size = append(timeline.Entries, e), size+len(e.Details.Reason)+len(e.Details.Message)+len(e.Details.Summary)+40*len(e.Points)+300
+		timeline.Entries, size = append(timeline.Entries, e), size+len(e.Details.Reason)+len(e.Details.Message)+len(e.Details.Summary)+40*(len(e.Points)+len(e.Details.Covers))+300
 	}
 	return timeline, rows.Err()
 }
@@ -140,7 +143,7 @@ func entryOf(line []byte) (e Entry) {
 		}
 	}
 	d.Checks, d.Warnings, d.Evidence, d.Steps, d.Data, d.Rules, d.Signed = nil, nil, nil, nil, nil, nil, nil
-	d.Changes, d.Covers = d.Changes[:min(len(d.Changes), 20)], nil
+	d.Changes = d.Changes[:min(len(d.Changes), 20)]
 	if e.Outcome == string(contracts.StatusApplied) {
 		d.Message = ""
 	}

@@ -27,6 +27,20 @@ func (s screen) showsRecord(e *journal.Entry) bool {
 	return s.sees(e.Target) || isOnEquipment || e.Actor == s.principal || e.Target == contracts.WholeSite && isHold
 }
 
+// showsEntry also keeps a hold under a name that is gone, if it bound something in view. As
+// [screen.showsHold] does, it gives that as the target, since the name may have been out of view.
+func (s screen) showsEntry(e *journal.Entry) bool {
+	covers := e.Details.Covers
+	if e.Details.Covers = nil; s.showsRecord(e) {
+		return true
+	}
+	i := slices.IndexFunc(covers, s.concerns)
+	if i >= 0 {
+		e.Target, e.Details = covers[i], journal.Details{Reason: Withheld}
+	}
+	return i >= 0
+}
+
 func (q question) timeline() (json.RawMessage, error) {
 	query, err := decoded[journal.TimelineQuery](q.args, nil)
 	if err != nil {
@@ -34,7 +48,7 @@ func (q question) timeline() (json.RawMessage, error) {
 	}
 	query.Targets = q.targets(query.Targets)
 	timeline, err := decoded[journal.Timeline](q.next(q.service, q.op, query))
-	timeline.Entries = kept(timeline.Entries, q.showsRecord)
+	timeline.Entries = kept(timeline.Entries, q.showsEntry)
 	return encoded(timeline, err)
 }
 
