@@ -279,7 +279,9 @@ func TestEquipmentThatIsChangingIsNoGap(t *testing.T) {
 		q := contracts.EventsQuery{Since: epoch.Add(since), Until: epoch.Add(time.Minute), Kinds: []string{EventState}}
 		result, err := r.Events(t.Context(), plainPlant, q, q.Until)
 		testkit.Must(t, err)
-		if !slices.EqualFunc(result.Events, want, func(e contracts.Event, afterGap bool) bool { return e.AfterGap == afterGap && (afterGap || Plain(e.From) == "running") }) {
+		if !slices.EqualFunc(result.Events, want, func(e contracts.Event, afterGap bool) bool {
+			return e.AfterGap == afterGap && (afterGap || Plain(e.From) == "running")
+		}) {
 			t.Errorf("since %v: %+v", since, result.Events)
 		}
 	}
