@@ -51,6 +51,8 @@ type Equipment struct {
 	Fault       string        `yaml:"fault"`
 	Remote      string        `yaml:"remote"`
 	Settle      time.Duration `yaml:"settle"`
+	// Setpoints, such as a speed reference, move it too, and are held and locked out with it. Each is a device/point or a device/*.
+	Setpoints []string `yaml:"setpoints"`
 	// MaxAge is how old its state may be when a command leaves. Zero is an interlock's default.
 	MaxAge time.Duration `yaml:"max_age"`
 	// Actions begin with start and stop, or with open and close.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/plant/resolve"
 	"github.com/plantbus/plantbus/sdk/config"
 )
 
@@ -51,6 +52,25 @@ func readValve(node config.Node) (config.Valve, error) {
 		{Name: config.Close, Expect: slices.Concat(expect(v.Closed, true), expect(v.Opened, false), noFault(v.Fault))},
 	}
 	return v, errors.Join(err, readWrites(&v.Equipment))
+}
+
+// giveMotorsTheirDrives makes all of a drive its motor's setpoints, where the file names none. A device
+// is taken for a drive if it takes one motor's control word, and commands no other equipment.
+func giveMotorsTheirDrives(a *config.Assets) {
+	commanded := map[string][]string{}
+	for _, e := range a.Equipment() {
+		for _, point := range e.Points() {
+			commanded[resolve.Device(point)] = append(commanded[resolve.Device(point)], e.Name)
+		}
+	}
+	for i, m := range a.Motors {
+		start := m.Actions[0]
+		_, isBool := start.Value.AsBool()
+		device := resolve.Device(start.Point)
+		if !m.Node.Get("setpoints").Exists() && isLatched(&m.Equipment) && !isBool && len(slices.Compact(commanded[device])) == 1 {
+			a.Motors[i].Setpoints = []string{device + "/*"}
+		}
+	}
 }
 
 func expect(source string, on bool) []config.Expectation {

@@ -97,6 +97,12 @@ func (c *checker) checkEquipment(e *config.Equipment, feedback string, hasFeedba
 	c.checkSignal(at("fault"), e.Fault)
 	c.checkSignal(at("remote"), e.Remote)
 	c.find(at("command"), e.Command)
+	for _, setpoint := range e.Setpoints {
+		found := c.find(at("setpoints"), setpoint)
+		if !strings.HasSuffix(setpoint, "/*") && found != nil && !found[0].Writable && found[0].WhyReadOnly == "" {
+			c.problems = append(c.problems, at("setpoints").Errorf("%s cannot be written, so it moves nothing; name the point that sets it", setpoint))
+		}
+	}
 	for i, action := range e.Actions {
 		if action.Point != e.Command {
 			c.find(at(action.Name), action.Point)

@@ -61,8 +61,30 @@ func TestAComputedPointIsAsOldAndAsFaultyAsItsInputs(t *testing.T) {
 	})
 }
 
+func TestOnlyADeviceWithOneControlWordIsItsMotorsDrive(t *testing.T) {
+	const word = "command: panel/trip, start: 15, stop: 14"
+	for motors, want := range map[string]string{
+		"a: {" + word + "}":                            "[panel/*]",
+		"a: {" + word + ", setpoints: []}":             "[]",
+		"a: {" + word + ", setpoints: [panel/belt]}":   "[panel/belt]",
+		"a: {" + word + "}, b: {command: panel/auger}": "[]",
+		"a: {command: panel/auger}":                    "[]",
+	} {
+		file, err := config.Parse("plant.yaml", []byte("site: s\nservices: {field: {devices: [panel]}}\nassets: {motors: {"+motors+"}}"))
+		testkit.Must(t, err)
+		plant, err := config.New(file, Kind)
+		testkit.Must(t, err)
+		if got := fmt.Sprint(plant.Assets.Motors[0].Setpoints); got != want {
+			t.Errorf("with %s the setpoints are %s, and not %s", motors, got, want)
+		}
+	}
+}
+
 func TestEquipmentThatCouldNotWorkIsRefused(t *testing.T) {
 	for section, want := range map[string]string{
+		`motors: {a: {command: panel/auger, setpoints: [panel/sped]}}`:                                              "no such point",
+		`motors: {a: {command: panel/auger, setpoints: [panel]}}`:                                                   "not of the form",
+		`motors: {a: {command: panel/auger, setpoints: [north/cable1]}}`:                                            "cannot be written",
 		`motors: {a: {command: panel/trip, start: 1, stop: 1}}`:                                                     "same write as start",
 		`motors: {a: {command: panel/trip, start: 70000, stop: 0}}`:                                                 "outside the range",
 		`motors: {a: {command: panel/trip, start: {value: 1, for: 1s}, stop: 0}}`:                                   "both have `for`",

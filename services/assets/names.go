@@ -41,6 +41,11 @@ func checkNames(p *config.Plant) error {
 		c.problem(e.Settle <= 0, at("settle"), "must be above zero")
 		c.checkSignal(e, "fault", e.Fault)
 		c.checkSignal(e, "remote", e.Remote)
+		if at("setpoints").Exists() {
+			for _, point := range e.Setpoints {
+				c.checkPoint(at("setpoints"), point, point == resolve.Device(point)+"/*")
+			}
+		}
 	}
 	for _, m := range p.Assets.Motors {
 		c.checkSignal(&m.Equipment, "running", m.Running)

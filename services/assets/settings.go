@@ -69,6 +69,7 @@ func read(p *config.Plant, section config.Node) error {
 		a.Areas = append(a.Areas, config.Area{Name: node.Key(), Node: node})
 		return config.Decode(node, &a.Areas[len(a.Areas)-1])
 	})
+	giveMotorsTheirDrives(a)
 	return errors.Join(problems...)
 }
 

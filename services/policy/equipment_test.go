@@ -43,7 +43,7 @@ assets:
       start: {point: panel/go, for: 300ms}
       stop: {point: panel/halt, for: 300ms}
       running: field/mixes
-    belt: {command: panel/belt, reset: {point: panel/ack, for: 200ms}, running: field/moves, fault: field/trip}
+    belt: {command: panel/belt, reset: {point: panel/ack, for: 200ms}, running: field/moves, fault: field/trip, setpoints: [panel/fast]}
   valves:
     inlet: {command: panel/inlet, opened: field/opened, closed: field/closed, settle: 45s}
   computed:
@@ -53,7 +53,7 @@ policy:
   rules:
     - {match: ["pump-*/*", mixer/*, belt/*, inlet/*], roles: [operator]}
     - {match: inlet/close, interlocks: [{require: '!point("pump-1/running")'}]}
-    - {match: panel/lamp, roles: [operator]}
+    - {match: [panel/lamp, panel/fast, vfd/speed], roles: [operator]}
     - {match: panel/drain, roles: [operator], interlocks: [{require: 'point("station/idle")'}]}
 `
 
@@ -73,8 +73,8 @@ func inBooster(t *testing.T, more string, test func(*testing.T, *rig)) {
 			return points
 		}
 		r := &rig{Plant: memplant.New(t, boosterPlant+more, append(slices.Clone(drawnSections), procedures.Kind)...), t: t, driver: memdriver.New(
-			contracts.Device{Name: "vfd", Points: points(contracts.TypeUint16, "word status")},
-			contracts.Device{Name: "panel", Points: points(contracts.TypeBool, "key go halt belt ack inlet lamp drain")},
+			contracts.Device{Name: "vfd", Points: points(contracts.TypeUint16, "word status speed")},
+			contracts.Device{Name: "panel", Points: points(contracts.TypeBool, "key go halt belt ack inlet lamp drain fast")},
 			contracts.Device{Name: "field", Points: points(contracts.TypeBool, "mixes moves trip opened closed")},
 		)}
 		r.switchOn("panel/key", "field/closed")
@@ -180,6 +180,22 @@ func TestG11AnotherControlWordNeedsARuleOfItsOwn(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestG11AMotorsHoldAndKeyCoverItsSetpoints(t *testing.T) {
+	inBooster(t, "", func(t *testing.T, r *rig) {
+		r.write(r.agent, "c1 vfd/speed 20", "applied")
+		r.driver.Set("panel/key", contracts.Bool(false))
+		r.write(r.agent, "c2 vfd/speed 30", "rejected interlock")
+		r.switchOn("panel/key")
+
+		r.hold("pump-1") // its drive is all its own
+		r.write(r.agent, "c3 vfd/speed 50", "rejected held")
+		r.write(r.agent, "c4 panel/fast true", "applied")
+		r.hold("belt") // the panel is not
+		r.write(r.agent, "c5 panel/fast false", "rejected held")
+		r.write(r.agent, "c6 panel/lamp true", "applied")
+	})
 }
 
 func TestG12AStopButtonIsAStop(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"github.com/plantbus/plantbus/sdk/config"
 )
 
-// Moves lists the scopes through which the named thing can be moved. Equipment is moved by the
+// Moves lists the scopes through which the named thing can be moved. Equipment is moved by its setpoints and the
 // points of its actions, a silo by its equipment, and an area by its members. A point or a device
 // stands for itself, and for any equipment or output that it moves or shows, and a service for its devices.
 func (n *Names) Moves(name string) (scopes []string) {
@@ -35,12 +35,21 @@ func (n *Names) Moves(name string) (scopes []string) {
 	}
 	for _, e := range n.equipment {
 		if n.belongs(e, name) || n.shows(name, e) {
-			scopes = append(scopes, e.Points()...)
+			scopes = append(scopes, movers(e)...)
 		} else if n.moves([]string{name}, e) {
-			scopes = append(scopes, slices.DeleteFunc(e.Points(), func(point string) bool { return n.Covers([]string{name}, point) })...)
+			scopes = append(scopes, slices.DeleteFunc(movers(e), func(point string) bool { return n.Covers([]string{name}, point) })...)
 		}
 	}
 	return n.distinct(append(scopes, n.followedBy(name)...))
+}
+
+// movers are the scopes through which equipment is moved.
+func movers(e *config.Equipment) []string {
+	scopes := e.Points()
+	for _, setpoint := range e.Setpoints {
+		scopes = append(scopes, strings.TrimSuffix(setpoint, "/*"))
+	}
+	return scopes
 }
 
 // IsArea reports whether a name is an area's.

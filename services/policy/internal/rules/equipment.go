@@ -31,20 +31,22 @@ func equipmentRules(plant *config.Plant, compiled map[string]*condition.Expr) (a
 	return all, err
 }
 
-// pointRules bind every write of the equipment's points, apart from a stop.
+// pointRules bind every write of the equipment's points and setpoints, apart from a stop.
 func pointRules(kind string, e *config.Equipment) (rules []*Rule) {
 	for _, point := range e.Points() {
 		action := e.Actions[slices.IndexFunc(e.Actions, func(a config.Action) bool { return a.Point == point })]
-		r := &Rule{Name: kind + " " + e.Name, Match: []string{point}, SafeValue: action.Rest, node: e.Node.Get("command")}
-		if remote := e.Remote; remote != "" {
-			if !config.IsCondition(remote) {
-				remote = fmt.Sprintf("on(point(%q))", remote)
-			}
-			r.Interlocks = []*Interlock{{Require: remote, MaxAge: e.MaxAge, Message: e.Name + " is under local control."}}
-		}
-		rules = append(rules, r)
+		rules = append(rules, &Rule{Name: kind + " " + e.Name, Match: []string{point}, SafeValue: action.Rest, node: e.Node.Get("command")})
 	}
-	return rules
+	remote := e.Remote
+	if remote == "" {
+		return rules
+	} else if !config.IsCondition(remote) {
+		remote = fmt.Sprintf("on(point(%q))", remote)
+	}
+	return append(rules, &Rule{
+		Name: kind + " " + e.Name, Match: append(e.Points(), e.Setpoints...), node: e.Node.Get("command"),
+		Interlocks: []*Interlock{{Require: remote, MaxAge: e.MaxAge, Message: e.Name + " is under local control."}},
+	})
 }
 
 func motorRules(m config.Motor) (rules []*Rule) {
