@@ -46,7 +46,7 @@ type commandLine struct {
 
 	Init       plantcmd.Init       `cmd:"" group:"Set up" help:"Write a plant.yaml if there is none, and create the missing service identities."`
 	Check      checkCommand        `cmd:"" group:"Set up" help:"Validate the configuration."`
-	Reload     plantcmd.Reload     `cmd:"" group:"Set up" help:"Have the running plant take up the configuration, and print what has changed."`
+	Reload     plantcmd.Reload     `cmd:"" group:"Set up" help:"Apply the configuration to the running plant, and print what has changed."`
 	Principals plantcmd.Principals `embed:"" group:"Set up"`
 
 	Health      plantcmd.Health     `cmd:"" group:"Operate" help:"Ask a process whether it is ready."`

@@ -24,7 +24,7 @@ import (
 
 // Command is `plantbus fleet`.
 type Command struct {
-	Add        addCommand      `cmd:"" help:"Let sites in, or take up their new keys, by the cards from 'uplink enrol'."`
+	Add        addCommand      `cmd:"" help:"Let sites in, or accept their new keys, by the cards from 'uplink enrol'."`
 	Remove     removeCommand   `cmd:"" help:"Shut a site out. Its data stays on disk."`
 	Sites      sitesCommand    `cmd:"" help:"List the sites, and how they stand."`
 	Audit      auditCommand    `cmd:"" help:"Print the centre's copy of a site's audit log, as JSON Lines."`

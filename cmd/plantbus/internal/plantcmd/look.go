@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/plantbus/plantbus/contracts"
@@ -134,6 +135,9 @@ func readingRows(readings []contracts.Reading, zone *time.Location) [][]string {
 }
 
 func qualityText(r contracts.Reading) string {
+	if r.Quality == contracts.QualityGood && r.Missing != nil {
+		return "incomplete: without " + strings.Join(r.Missing, ", ")
+	}
 	if r.Detail == "" {
 		return r.Quality
 	}

@@ -31,8 +31,8 @@ type Principals struct {
 	Roles  setRoles       `cmd:"" help:"Replace the roles of an agent or a person, and keep the token or password."`
 	Shadow struct {
 		Report shadowReport `cmd:"" help:"Show what agents in shadow mode would have done, and what would have been refused."`
-		Off    shadowOff    `cmd:"" help:"End an agent's trial, so that its commands are carried out."`
-	} `cmd:"" help:"Agents on trial, whose commands are judged and never sent."`
+		Off    shadowOff    `cmd:"" help:"Take an agent out of shadow mode, so that its commands are carried out."`
+	} `cmd:"" help:"Agents in shadow mode, whose commands are judged and never sent."`
 	Revoke revoke `cmd:"" help:"Remove an agent, a person or a service, at once."`
 	Rekey  rekey  `cmd:"" help:"Replace a principal's key, and print its new token or password."`
 }
@@ -95,7 +95,7 @@ func (p newPrincipal) add(env *cli.Env, who contracts.Principal, secretName stri
 type addAgent struct {
 	newPrincipal
 	Toolsets []string `placeholder:"NAME" help:"Give it only these toolsets, such as core,history."`
-	Shadow   bool     `help:"Put it on trial: its commands are judged and journaled, and never sent."`
+	Shadow   bool     `help:"Put it in shadow mode: its commands are judged and journaled, and never sent."`
 }
 
 func (c *addAgent) Run(env *cli.Env) error {

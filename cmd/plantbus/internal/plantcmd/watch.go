@@ -170,7 +170,11 @@ func (l watchLine) text(zone *time.Location) string {
 	}
 	words = append(words, timeText(l.Time, zone))
 	for _, point := range slices.Sorted(maps.Keys(l.Values)) {
-		words = append(words, cli.Plain(point+"="+l.Values[point].String()))
+		word := point + "=" + l.Values[point].String()
+		if l.Incomplete[point] > 0 {
+			word += "(incomplete)"
+		}
+		words = append(words, cli.Plain(word))
 	}
 	for _, point := range slices.Sorted(maps.Keys(l.Faults)) {
 		words = append(words, cli.Plain(point+"=FAULT("+l.Faults[point]+")"))
