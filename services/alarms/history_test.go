@@ -44,6 +44,7 @@ func TestARateIsAnAlarmAndNeverSpansAnOutage(t *testing.T) {
 func TestARateNeverSpansAChangeOfDefinition(t *testing.T) {
 	inPlant(t, "  rules: []", func(r *rig) {
 		r.set("hall/air", 20)
+		r.expect(settled) // or the rule's first reading may be the value from before
 		r.reload("rules: []", `rules: [{name: jump, when: 'abs(rate("sums/air", "20s")) > 1'}]`,
 			"  motors:", `  computed: {sums: {air: {value: 'point("hall/air") * 2'}}}`+"\n  motors:")
 		r.expect(time.Minute)
