@@ -9,7 +9,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -132,7 +131,7 @@ type agent struct {
 var campaignServices = slices.Concat([]string{"broker", "policy", "modbus", "ads", "esp32", "opcua", "mqtt", "mcp", "export"}, alwaysRunning)
 
 func newCampaign(t *testing.T) *campaign {
-	c := &campaign{plant: newPlant(t), broker: reservedAddress(t), mcp: reservedAddress(t), links: map[string]*cable{}, notes: map[string]bool{}, watches: map[string]bool{}}
+	c := &campaign{plant: newPlant(t), broker: freeAddress(t).String(), mcp: freeAddress(t).String(), links: map[string]*cable{}, notes: map[string]bool{}, watches: map[string]bool{}}
 	c.gauge.Set(modbussim.Coils, 0, 0)
 	twinCAT, plc := startMachine1(t)
 	c.plc, c.module = plc, listenAsModule(t, esp32sim.Options{Firmware: esp32sim.SiloScan, ID: "bench"}, 21)
@@ -180,22 +179,6 @@ func newCampaign(t *testing.T) *campaign {
 		{device: "doser", point: "dose", value: number, run: []string{"doser/malt", "line1/tension"}, procedure: "dose"},
 	}
 	return c
-}
-
-var lastPort atomic.Int32
-
-// reservedAddress is for a server that restarts. It is below the ports that the system
-// hands out, one of which any outgoing connection could take while the server is down.
-func reservedAddress(t *testing.T) (address string) {
-	testkit.Eventually(t, func() error {
-		address = fmt.Sprint("127.0.0.1:", 20000+(os.Getpid()*64+int(lastPort.Add(1)))%10000)
-		listener, err := net.Listen("tcp", address)
-		if err != nil {
-			return err
-		}
-		return listener.Close()
-	})
-	return address
 }
 
 func (c *campaign) run(service string) {

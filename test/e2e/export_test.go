@@ -30,7 +30,7 @@ func TestReadingsAreExportedWithTheirQualityAndNoCommandComesBack(t *testing.T) 
 	host := node(t, "host.ts", f.url())
 	host.await(&host.stdout, "subscribed")
 	decodes := func(text string) { t.Helper(); host.await(&host.stdout, text) }
-	line, metrics := newCable(t, f.address), reservedAddress(t)
+	line, metrics := newCable(t, f.address), freeAddress(t).String()
 	p.edit("policy:\n", fmt.Sprintf(exportYAML, line.Addr(), f.address, listen(t).Addr()))
 	up, at := p.up("--allow-writes", "--metrics-listen", metrics)
 	scrapes := func(pattern string) (page string) {

@@ -49,7 +49,7 @@ func newMonth(t *testing.T) *month {
 	simulated, err := simulator.Start(simulator.Options{})
 	testkit.Must(t, err)
 	t.Cleanup(func() { _ = simulated.Close() })
-	m := &month{plant: newNamedPlant(t, "demo"), simulated: simulated, broker: reservedAddress(t), mcp: reservedAddress(t), controlWord: "control_word"}
+	m := &month{plant: newNamedPlant(t, "demo"), simulated: simulated, broker: freeAddress(t).String(), mcp: freeAddress(t).String(), controlWord: "control_word"}
 	m.oracle = newOracle(t, simulated)
 	phone := httptest.NewServer(m.oracle)
 	t.Cleanup(phone.Close)

@@ -33,7 +33,7 @@ type floor struct {
 }
 
 func startFloor(t *testing.T, settings ...string) *floor {
-	f, file := &floor{t: t, address: reservedAddress(t)}, filepath.Join(t.TempDir(), "mosquitto.conf")
+	f, file := &floor{t: t, address: freeAddress(t).String()}, filepath.Join(t.TempDir(), "mosquitto.conf")
 	_, port, _ := net.SplitHostPort(f.address)
 	own := []string{"per_listener_settings true", "user root", "set_tcp_nodelay true", "listener " + port + " 127.0.0.1", "allow_anonymous true"}
 	testkit.Must(t, os.WriteFile(file, []byte(strings.Join(append(own, settings...), "\n")+"\n"), 0o644))
@@ -210,7 +210,7 @@ func TestAWaitTakesAValueAsOldAsItsMaxAge(t *testing.T) {
 
 func TestTheMQTTDriverLogsInOverTLSAndKeepsOffTheBus(t *testing.T) {
 	t.Parallel()
-	dir, secured := state.Dir(t.TempDir()), reservedAddress(t)
+	dir, secured := state.Dir(t.TempDir()), freeAddress(t).String()
 	for _, folder := range []string{filepath.Dir(dir.Registry()), filepath.Dir(dir.Certificate("broker"))} {
 		testkit.Must(t, os.MkdirAll(folder, 0o700))
 	}

@@ -157,7 +157,7 @@ func TestAPersonLogsInThroughThePlantsProviderInABrowser(t *testing.T) {
 	p.edit("policy:\n", "alarms: {rules: [{name: idle, when: 'point(\"mixer/speed\") < 1'}]}\npolicy:\n")
 	password, err := p.store.Add("amy", contracts.KindPerson, []string{"operator"})
 	testkit.Must(t, err)
-	address := reservedAddress(t)
+	address := freeAddress(t).String()
 	up, at := p.up("--allow-writes", "--console-listen", address)
 
 	lead := newBrowser(t)

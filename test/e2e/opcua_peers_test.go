@@ -58,7 +58,7 @@ func TestOPCUAAgainstServersThatWeDidNotWrite(t *testing.T) {
 
 // tryOPCUAPeer takes whether the server is one that has a trust list and heeds an array's index.
 func tryOPCUAPeer(t *testing.T, program, script string, isThorough bool) {
-	p, folder, address := newPlant(t), t.TempDir(), reservedAddress(t)
+	p, folder, address := newPlant(t), t.TempDir(), freeAddress(t).String()
 	_, port, err := net.SplitHostPort(address)
 	testkit.Must(t, err)
 	var goOn io.Writer

@@ -3,7 +3,6 @@ package e2e
 import (
 	"crypto/rand"
 	"encoding/json"
-	"net"
 	"testing"
 	"time"
 
@@ -123,19 +122,4 @@ func receive[T any](t testing.TB, from <-chan T) (v T) {
 		t.Fatal("nothing has arrived")
 	}
 	return v
-}
-
-func listen(t testing.TB) net.Listener {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	testkit.Must(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
-	return listener
-}
-
-// freeAddress is for a server that cannot be given port 0.
-func freeAddress(t testing.TB) *net.TCPAddr {
-	listener := listen(t)
-	testkit.Must(t, listener.Close())
-	return listener.Addr().(*net.TCPAddr)
 }

@@ -193,7 +193,7 @@ func TestTheCommandLineKeepsThePlantsClockAndTellsOfADisabledWatch(t *testing.T)
 
 func TestExportedReadingsExpireAtABrokerWithALogin(t *testing.T) {
 	t.Parallel()
-	guarded, logins := reservedAddress(t), filepath.Join(t.TempDir(), "logins")
+	guarded, logins := freeAddress(t).String(), filepath.Join(t.TempDir(), "logins")
 	start(t, exec.Command(testkit.Program(t, "mosquitto_passwd"), "-b", "-c", logins, "plantbus", "right")).succeeds()
 	_, port, _ := net.SplitHostPort(guarded)
 	f, p := startFloor(t, "listener "+port+" 127.0.0.1", "password_file "+logins), newPlant(t)

@@ -313,7 +313,7 @@ func TestG8ASilentDeviceAnAbsentDriverAndARestartInABrowser(t *testing.T) {
 	for _, service := range []string{"broker", "policy", "historian", "modbus", "assets", "alarms"} {
 		s.serve(service)
 	}
-	s.console = s.serve("console").banner().Console
+	s.console = s.serve("console", "--console-listen", freeAddress(t).String()).banner().Console
 	const page, row = "/devices/gauge?offset=50", `[id="point:` + last + `"] `
 	amy, screen := s.person("amy", page), newBrowser(t)
 	screen.open(s.console + "/alarms")

@@ -22,7 +22,7 @@ type tutorial struct {
 func TestTheTutorialIsTrue(t *testing.T) {
 	skipOnMosquitto(t)
 	t.Parallel()
-	reader := &tutorial{t: t, dir: t.TempDir(), drive: reservedAddress(t)}
+	reader := &tutorial{t: t, dir: t.TempDir(), drive: freeAddress(t).String()}
 	page := strings.ReplaceAll(readFile(t, "..", "..", "docs", "tutorial.md"), "127.0.0.1:5020", reader.drive)
 	blocks := regexp.MustCompile("(?m)(?:^(.*)\n\n)?^```(\\w*)\n((?s).*?)^```").FindAllStringSubmatch(page, -1)
 	if want := strings.Count(page, "```") / 2; len(blocks) != want || want == 0 {
