@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"net"
 	"os"
 	"slices"
 	"testing"
@@ -118,6 +119,28 @@ func TestPrincipalsComeAndGoWithoutARestart(t *testing.T) {
 	if _, ack := s.try("claude", func(c *packets.Connect) { c.Password = []byte(oldPassword) }); ack.ReasonCode == 0 {
 		t.Error("the replaced password still works")
 	}
+}
+
+func TestAClientInTheBrokersProcessIsTrustedNoMoreThanAnother(t *testing.T) {
+	s := newSite(t)
+	ann := s.listen("ann")
+	s.open = func() (net.Conn, error) { return s.broker.Dial(t.Context()) }
+	if _, ack := s.try("scale", func(c *packets.Connect) { c.Password = []byte("wrong") }); ack.ReasonCode == 0 {
+		t.Error("a wrong password was taken")
+	}
+	scale := s.connect("scale", withWill("presence/scale"))
+	if scale.publish("permit/modbus", "forged", false) || !scale.publish("event/scale/weighed", "7", false) {
+		t.Error("the ACL is not that of a service")
+	}
+	expect(t, ann.received(), "event/scale/weighed=7")
+	testkit.Must(t, s.store.Revoke("scale"))
+	scale.awaitClose()
+	if will := next[*packets.Publish](ann); will.Topic != root+"presence/scale" {
+		t.Errorf("its will is %v", will)
+	}
+	left := s.connect("modbus")
+	s.stop()
+	left.awaitClose()
 }
 
 func TestAnUnreadableRegistryAdmitsNobodyUntilItIsRepaired(t *testing.T) {

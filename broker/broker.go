@@ -73,6 +73,7 @@ type Broker struct {
 	registry         *identity.RegistryFile
 	listener         net.Listener
 	server           *mqtt.Server
+	pipes            chan pipe
 	retained         retained
 	dropped, refused prometheus.Counter
 	// warnings keeps whoever can reach the port from filling the disk with the log.
@@ -99,6 +100,7 @@ func Listen(options Options) (*Broker, error) {
 		site:     options.Site,
 		log:      cmp.Or(options.Logger, slog.Default()),
 		registry: identity.OpenRegistry(options.RegistryFile),
+		pipes:    make(chan pipe),
 		sessions: map[sessionKey]*connection{},
 		accounts: map[string]*account{},
 		server: mqtt.New(&mqtt.Options{
@@ -145,6 +147,17 @@ func (b *Broker) URL() string {
 	return "mqtt://" + address.String()
 }
 
+// Dial connects a client in this process, without a socket. It logs in, and is limited, like any other.
+func (b *Broker) Dial(ctx context.Context) (net.Conn, error) {
+	theirs, ours := newPipe()
+	select {
+	case b.pipes <- ours:
+		return theirs, nil
+	case <-ctx.Done():
+		return nil, fmt.Errorf("the embedded broker is not running: %w", ctx.Err())
+	}
+}
+
 // Serve runs the broker until ctx ends, and returns when every connection has closed.
 func (b *Broker) Serve(ctx context.Context) error {
 	var running sync.WaitGroup
@@ -152,8 +165,15 @@ func (b *Broker) Serve(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	running.Go(func() {
-		<-ctx.Done()
-		_ = b.listener.Close()
+		for {
+			select {
+			case p := <-b.pipes:
+				running.Go(func() { b.serveConnection(ctx, p) })
+			case <-ctx.Done():
+				_ = b.listener.Close()
+				return
+			}
+		}
 	})
 	running.Go(func() { b.followRegistry(ctx) })
 	for {

@@ -34,6 +34,8 @@ type site struct {
 	t       *testing.T
 	store   identity.Store
 	address string
+	open    func() (net.Conn, error)
+	broker  *broker.Broker
 	stop    func()
 }
 
@@ -47,7 +49,8 @@ func newSite(t *testing.T) *site {
 	s.add("ann", contracts.KindPerson)
 	b, err := broker.Listen(broker.Options{Address: "127.0.0.1:0", Site: "mill", RegistryFile: s.store.Dir.Registry(), Logger: testkit.Logger(t)})
 	testkit.Must(t, err)
-	s.address = strings.TrimPrefix(b.URL(), "mqtt://")
+	s.broker, s.address = b, strings.TrimPrefix(b.URL(), "mqtt://")
+	s.open = func() (net.Conn, error) { return net.Dial("tcp", s.address) }
 	ctx, cancel := context.WithCancel(context.Background())
 	served := make(chan error)
 	go func() { served <- b.Serve(ctx) }()
@@ -85,7 +88,7 @@ type peer struct {
 
 func (s *site) dial() *peer {
 	s.t.Helper()
-	socket, err := net.Dial("tcp", s.address)
+	socket, err := s.open()
 	testkit.Must(s.t, err)
 	s.t.Cleanup(func() { _ = socket.Close() })
 	return &peer{t: s.t, socket: socket, reader: bufio.NewReader(socket)}

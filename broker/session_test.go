@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math/rand/v2"
 	"net"
@@ -47,6 +48,25 @@ func TestTheWillIsPublishedUnlessTheServiceLeavesNormally(t *testing.T) {
 			}
 			expect(t, s.listen("ann").received(), "presence/scale=offline")
 		})
+	}
+}
+
+func TestWhatAClientSaysAsItLeavesIsDelivered(t *testing.T) {
+	const messages = 500
+	s := newSite(t)
+	ann := s.listen("ann")
+	s.open = func() (net.Conn, error) { return s.broker.Dial(t.Context()) }
+	// It hears itself, so the broker writes to it after it has gone.
+	scale := s.listen("scale")
+	var last bytes.Buffer
+	for range messages {
+		_, err := (&packets.Publish{Topic: root + "event/scale/weighed", Payload: make([]byte, 2000), Properties: &packets.Properties{}}).WriteTo(&last)
+		testkit.Must(t, err)
+	}
+	scale.write(last.Bytes()...)
+	testkit.Must(t, scale.socket.Close())
+	for range messages {
+		next[*packets.Publish](ann)
 	}
 }
 

@@ -53,6 +53,8 @@ type process struct {
 	mcp     mcp.Options
 	console console.Options
 	hub     *listen.Port
+	// broker is set where the process has its own.
+	broker *broker.Broker
 	// host is set where the process runs the whole plant.
 	host *host
 	// describe is a field since the table of services cannot refer to itself.
@@ -141,7 +143,7 @@ func (p *process) startBroker() error {
 		Logger: p.env.Log.With("service", plantcmd.Broker), Metrics: p.monitor.For(plantcmd.Broker),
 	})
 	if err == nil {
-		p.env.Bus = port.URL
+		p.broker, p.env.Bus = b, port.URL
 		p.group.Go(plantcmd.Broker, b.Serve)
 	}
 	return err
@@ -168,6 +170,9 @@ func (p *process) start(b builtin, credentials contracts.Credentials, plant *con
 		options.StateDir = p.env.State.Service(credentials.Name)
 	}
 	if options.Bus, err = p.env.FollowBus(credentials); err == nil {
+		if p.broker != nil {
+			options.Bus.Dial = p.broker.Dial
+		}
 		p.monitor.Expect(credentials.Name)
 		p.group.Go(credentials.Name, func(ctx context.Context) error { return p.keepRunning(ctx, b, options) })
 	}
