@@ -14,6 +14,8 @@ const (
 	// A service that runs alone is one of many processes, and so keeps the least garbage.
 	serviceRest, plantRest = time.Second / 2, 10 * time.Second
 	mostGarbage            = 32 << 20
+	// Over less time than this, a large plant's burst of history each second would pass for a flood.
+	shortestSpan = time.Second
 	// These bound the garbage as a percentage of the data in use, and come before the others.
 	leastPercent, mostPercent = 25, 200
 )
@@ -34,8 +36,12 @@ func (c collector) pace(ctx context.Context) {
 	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/heap/allocs:bytes"}}
 	metrics.Read(heap)
 	live, next := heap[0].Value.Uint64(), collector{c.rest, heap[1].Value.Uint64(), time.Now()}
-	if !c.at.IsZero() {
-		perSecond := float64(next.allocated-c.allocated) / max(next.at.Sub(c.at), time.Millisecond).Seconds()
+	switch span := next.at.Sub(c.at); {
+	case c.at.IsZero():
+	case span < shortestSpan && live > mostGarbage:
+		next = c
+	default:
+		perSecond := float64(next.allocated-c.allocated) / max(span, time.Millisecond).Seconds()
 		// In a flood, a large plant would otherwise be collecting most of the time, which holds up its commands.
 		inFlood := min(perSecond*min(c.rest, time.Second).Seconds(), float64(live))
 		garbage := max(min(perSecond*c.rest.Seconds(), mostGarbage), inFlood)

@@ -20,9 +20,15 @@ const (
 
 var errSenseless = errors.New("a block of values makes no sense")
 
+// scratch is a list that stays on its caller's stack, if it is no longer than a usual block.
+// Sealing a large plant would otherwise make garbage faster than all the rest of it.
+func scratch[T any](length int) []T {
+	return append(make([]T, 0, fullTailEntries), make([]T, length)...)
+}
+
 func pack(all []entry) []byte {
-	classes, places := make([]int64, len(all)), map[entry]int64{}
-	values := make([]string, 0, len(all))
+	classes, places := scratch[int64](len(all)), map[entry]int64{}
+	values := scratch[string](0)
 	var means, deviations []string
 	var words []byte
 	for i, e := range all {
@@ -65,7 +71,7 @@ func appendTimes(out []byte, all []entry) []byte {
 	if len(all) == 0 {
 		return out
 	}
-	polls, jitter := make([]int64, len(all)-1), make([]int64, len(all)-1)
+	polls, jitter := scratch[int64](len(all)-1), scratch[int64](len(all)-1)
 	for i := range jitter {
 		jitter[i] = all[i+1].at - all[i].at
 	}
@@ -84,7 +90,7 @@ func periodOf(intervals []int64) int64 {
 	if len(intervals) == 0 {
 		return 1
 	}
-	sample := slices.Clone(intervals[:min(len(intervals), 64)])
+	sample := append(make([]int64, 0, 64), intervals[:min(len(intervals), 64)]...)
 	slices.Sort(sample)
 	var sum, count int64
 	for short, i := sample[len(sample)/8], len(sample)/8; i < len(sample) && sample[i] <= short+short/2; i++ {

@@ -26,12 +26,16 @@ func appendColumn(out []byte, values []int64) []byte {
 	if len(values) == 0 {
 		return out
 	}
-	values = slices.Clone(values)
 	median := medianOf(values)
 	order, others := bestOrder(values, median)
 	if others > 0 && others < len(values)/5 {
 		return appendSparse(out, values, median)
 	}
+	return appendDifferences(out, append(scratch[int64](0), values...), order, median)
+}
+
+// appendDifferences overwrites values.
+func appendDifferences(out []byte, values []int64, order int, median int64) []byte {
 	for pass := range order {
 		for i := len(values) - 1; i > pass; i-- {
 			values[i] -= values[i-1]
@@ -51,8 +55,8 @@ func appendColumn(out []byte, values []int64) []byte {
 	if factor == 0 {
 		return w.out
 	}
-	for group := range slices.Chunk(values[order:], riceGroup) {
-		lengths := 0
+	for start := order; start < len(values); start += riceGroup { // slices.Chunk would move values to the heap
+		group, lengths := values[start:min(start+riceGroup, len(values))], 0
 		for i := range group {
 			if factor > 1 {
 				group[i] /= factor

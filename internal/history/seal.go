@@ -53,7 +53,7 @@ func sealRows(tx *sql.Tx, seals []seal, all bool) (rows []row, err error) {
 		return nil, err
 	}
 	index := eventIndex{}
-	var fresh []entry
+	var fresh, held []entry
 	for i := range seals {
 		p := &seals[i].was
 		fresh = slices.AppendSeq(fresh[:0], entries(string(p.head), p.sealed))
@@ -61,11 +61,11 @@ func sealRows(tx *sql.Tx, seals []seal, all bool) (rows []row, err error) {
 		tail := tails[p.id]
 		for n, more := range [...][]entry{everyChange: fresh, rolledUp: rollUp(fresh)} {
 			on := shelf(n)
-			held, err := unpack(tail[on], 0, math.MaxInt64)
+			earlier, err := unpack(tail[on], 0, math.MaxInt64)
 			if err != nil {
 				return nil, err
 			}
-			if tail[on], held = []byte{}, append(held, more...); all || len(held) > 2*fullTailEntries {
+			if tail[on], held = []byte{}, append(append(held[:0], earlier...), more...); all || len(held) > 2*fullTailEntries {
 				rows = append(rows, shelve(on, p.id, held)...)
 			} else if block := pack(held); len(block) < fullTailBytes && len(held) < fullTailEntries && (on == rolledUp || p.last.at-held[0].at < day.Milliseconds()) {
 				tail[on] = block

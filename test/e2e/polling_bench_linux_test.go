@@ -136,7 +136,7 @@ func BenchmarkMostValues(b *testing.B) {
 }
 
 // BenchmarkLargePlant measures `plantbus up`, its historian and alarms too, on devices that are
-// polled every second. It then times writes to one of them. An iteration is a second of each.
+// polled every second. An iteration is a second of that. It then times 1,000 writes to one of them.
 func BenchmarkLargePlant(b *testing.B) {
 	for _, f := range []field{{100, 100, time.Second, false}, {1000, 100, time.Second, false}, {1000, 100, time.Second, true}} {
 		b.Run(f.String(), func(b *testing.B) {
@@ -151,7 +151,7 @@ func BenchmarkLargePlant(b *testing.B) {
 			start.measure(func() { up, at = p.up("--allow-writes") })
 			watchPoller(b, "", up, &read, func() { idle(b) })
 			c := toolServer{URL: at.MCP, token: p.token}.connect(b)
-			for i := range 50 * b.N {
+			for i := range 1000 {
 				next := time.After(20 * time.Millisecond)
 				writes.measure(func() {
 					expectAnswer(b, c, "write_device", writeJSON(fmt.Sprint("w", i), "mixer", "speed", i, ""), `"status":"applied"`)
