@@ -203,23 +203,35 @@ func (c *Conn) Publish(payload []byte, channel contracts.Channel, names ...strin
 
 // Retain is [Conn.Publish] for a message that the broker keeps. An empty payload clears the topic.
 func (c *Conn) Retain(payload []byte, channel contracts.Channel, names ...string) error {
-	return c.send(&paho.Publish{Topic: contracts.Topic(c.Site(), channel, names...), Payload: payload, Retain: true})
+	_, wire, err := c.outlet(payload)
+	if err != nil {
+		return err
+	}
+	return wire.retain(contracts.Topic(c.Site(), channel, names...), payload)
 }
 
 // send fails with a coded error only where no byte has left.
 func (c *Conn) send(p *paho.Publish) error {
-	if len(p.Payload) > contracts.MaxMessage {
-		return contracts.Errorf(contracts.CodeTooLarge, "the message has %d bytes, and the limit is %d", len(p.Payload), contracts.MaxMessage)
+	client, _, err := c.outlet(p.Payload)
+	if err == nil {
+		_, err = client.Publish(context.Background(), p)
+	}
+	return err
+}
+
+// outlet returns the session that is to send payload.
+func (c *Conn) outlet(payload []byte) (*paho.Client, *packetConn, error) {
+	if len(payload) > contracts.MaxMessage {
+		return nil, nil, contracts.Errorf(contracts.CodeTooLarge, "the message has %d bytes, and the limit is %d", len(payload), contracts.MaxMessage)
 	}
 	c.mu.Lock()
-	client := c.client
+	client, wire := c.client, c.wire.Load()
 	c.mu.Unlock()
 	if client == nil {
-		return c.offlineError()
+		return nil, nil, c.offlineError()
 	}
 	c.metrics.sent.Inc()
-	_, err := client.Publish(context.Background(), p)
-	return err
+	return client, wire, nil
 }
 
 func (c *Conn) receive(received paho.PublishReceived) (bool, error) {

@@ -6,9 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/eclipse/paho.golang/packets"
@@ -23,8 +21,6 @@ const (
 	networkTimeout   = 5 * time.Second
 	firstRetry       = 50 * time.Millisecond
 	slowestRetry     = time.Second
-	// mostGathered is how many bytes may wait for more, which bounds the delay of a command among them.
-	mostGathered = 16 << 10
 )
 
 func (c *Conn) keepConnected(ctx context.Context) {
@@ -155,51 +151,4 @@ func (c *Conn) endSession(client *paho.Client) {
 	}
 	clear(c.presence)
 	c.abandonCalls(func(*call) bool { return true })
-}
-
-// packetConn gives paho buffered reads, and one bounded write for each packet.
-// paho locks a connection around the several writes that make up a packet.
-type packetConn struct {
-	net.Conn
-	reader *bufio.Reader
-	mu     sync.Mutex
-	packet []byte
-	// gathering counts the calls of [Conn.Together] that are under way.
-	gathering int
-}
-
-// Together joins the messages that are sent during send into few writes. send must not wait for anything.
-func (c *Conn) Together(send func()) {
-	if wire := c.wire.Load(); wire != nil {
-		wire.gather(1)
-		defer wire.gather(-1)
-	}
-	send()
-}
-
-func (p *packetConn) gather(calls int) {
-	p.Lock()
-	defer p.Unlock()
-	p.gathering += calls
-}
-
-func (p *packetConn) Read(b []byte) (int, error) { return p.reader.Read(b) }
-
-func (p *packetConn) Lock() { p.mu.Lock() }
-
-func (p *packetConn) Write(b []byte) (int, error) {
-	p.packet = append(p.packet, b...)
-	return len(b), nil
-}
-
-func (p *packetConn) Unlock() {
-	defer p.mu.Unlock()
-	if len(p.packet) == 0 || p.gathering > 0 && len(p.packet) < mostGathered {
-		return
-	}
-	_ = p.SetWriteDeadline(time.Now().Add(networkTimeout))
-	if _, err := p.Conn.Write(p.packet); err != nil {
-		_ = p.Close() // the reader notices, and the session ends
-	}
-	p.packet = p.packet[:0]
 }
