@@ -62,17 +62,21 @@ func (s *service) prepareReload(ctx context.Context, plant *config.Plant) (func(
 // awaitName is for what may be a stop. The policy goes by a point's new name as soon as it has
 // announced a reload, so the handover is hurried, and the stop waits for it.
 func (s *service) awaitName(ctx context.Context, device, point string) {
-	coming, now := s.coming.Load(), s.current()
-	if d := now.byName[device]; coming == nil || d != nil && d.described().byKey[keyOf(point)] != nil {
+	now := s.current()
+	if d := now.byName[device]; d != nil && d.described().byKey[keyOf(point)] != nil || !s.isComing(device, point) {
 		return
 	}
-	if slices.ContainsFunc(*coming, func(d contracts.Device) bool {
+	s.stopsWaiting.Add(1)
+	defer s.stopsWaiting.Add(-1)
+	wait.Until(ctx, stopPatience+time.Second, func() bool { return s.current() != now })
+}
+
+// isComing reports whether a reload is prepared that has a point of this name.
+func (s *service) isComing(device, point string) bool {
+	coming := s.coming.Load()
+	return coming != nil && slices.ContainsFunc(*coming, func(d contracts.Device) bool {
 		return d.Name == device && slices.ContainsFunc(d.Points, func(p contracts.Point) bool { return strings.EqualFold(p.Name, point) })
-	}) {
-		s.stopsWaiting.Add(1)
-		defer s.stopsWaiting.Add(-1)
-		wait.Until(ctx, stopPatience+time.Second, func() bool { return s.current() != now })
-	}
+	})
 }
 
 // handOver ends all that rests on a definition that changes, and then makes next current.
@@ -119,7 +123,7 @@ func (s *service) finishLeaving(ctx context.Context, retire func()) {
 			retire()
 			return
 		}
-		if !s.timed.returnLeaving() && s.tickets.whenNoneLeaving(retire, s.stopsWaiting.Load() > 0) {
+		if !s.timed.returnLeaving() && s.tickets.whenNoneLeaving(retire, s.stopsWaiting.Load() > 0, s.isComing) {
 			return
 		}
 	}

@@ -260,6 +260,35 @@ func TestG12AStopUnderANewNameDoesNotWaitForAStartsFeedback(t *testing.T) {
 	})
 }
 
+func TestG12AStopUnderANewNameDoesNotWaitForAStopUnderTheOldOne(t *testing.T) {
+	renameAndStop := func(t *testing.T, r *reloadRig) {
+		r.beforePermit = nil
+		r.announce(strings.Replace(fanAtA, "fan", "blower", 1))
+		asked := time.Now()
+		r.write("blower 0", applied)
+		if took := time.Since(asked); took > time.Second/2 {
+			t.Errorf("the stop took %v", took)
+		}
+	}
+	// The driver is not told of a stop that the policy refuses.
+	inReloadRig(t, fanAtA, func(t *testing.T, r *reloadRig) {
+		r.motor.SafeValue = contracts.Int(0)
+		r.beforePermit = func() { renameAndStop(t, r) }
+		r.write("fan 0", contracts.StatusFailed, "a reload has changed")
+		r.expectSent("a=0")
+	})
+	inReloadRig(t, fanAtA, func(t *testing.T, r *reloadRig) {
+		r.write("pump 1", applied)
+		r.motor = contracts.Prepare{SafeValue: contracts.Int(0), Feedback: "pump", Settle: contracts.Millis(time.Minute)}
+		runningDown := r.submit("fan 0")
+		time.Sleep(100 * ms)
+		r.motor.Feedback = ""
+		renameAndStop(t, r)
+		<-runningDown
+		r.expectSent("p=1 a=0 a=0")
+	})
+}
+
 func TestG12AStopGetsThroughAReload(t *testing.T) {
 	inReloadRig(t, fanAtA, func(t *testing.T, r *reloadRig) {
 		r.motor.SafeValue = contracts.Int(0)

@@ -17,6 +17,8 @@ const (
 	mostEnded = 1024
 	// A reload waits this long for the permit of a stop that has been planned.
 	stopPatience = 2 * time.Second
+	// The policy permits no more stops under a name that it has given up, so only a permit that is on its way can still come.
+	oldNamePatience = 400 * time.Millisecond
 )
 
 var (
@@ -192,8 +194,9 @@ func (ts *tickets) stopLeaving() {
 
 // whenNoneLeaving calls retire, unless a command is running on what a reload is
 // about to change, or a stop for it is on its way. No ticket is issued meanwhile.
-// In a hurry it does not wait for a read-back, whose outcome is then unknown.
-func (ts *tickets) whenNoneLeaving(retire func(), inAHurry bool) (called bool) {
+// In a hurry it does not wait for a read-back, whose outcome is then unknown,
+// nor long for a stop whose point does not keep its name.
+func (ts *tickets) whenNoneLeaving(retire func(), inAHurry bool, keepsName func(device, point string) bool) (called bool) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	for t := range ts.running {
@@ -202,7 +205,11 @@ func (ts *tickets) whenNoneLeaving(retire func(), inAHurry bool) (called bool) {
 		}
 	}
 	for _, t := range ts.byAge {
-		if t.mayStop && t.result == nil && time.Since(t.issued) < stopPatience && t.isLeaving() {
+		age := time.Since(t.issued)
+		if !t.mayStop || t.result != nil || age >= stopPatience || !t.isLeaving() {
+			continue
+		}
+		if !inAHurry || !t.isSent.Load() && (age < oldNamePatience || keepsName(t.device.Name, t.point.Name)) {
 			return false
 		}
 	}
