@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the benchmarks of docs/performance.md, which takes about a quarter of an hour on Linux.
+# Runs the benchmarks of docs/performance.md, which takes about twenty minutes on Linux.
 #
 #   test/bench.sh [PEERS.json [PATTERN]]
 #
@@ -29,7 +29,11 @@ done <<'LIST'
 ./cmd/plantbus Check 1x
 ./internal/audit/journal Verify 1x
 ./internal/history Intake 1800x
+./internal/history BytesPerValue 1x
 ./internal/history Day 1s
+./internal/history Changes 3x
+./internal/history Events 1s
+./internal/history Load 1s
 ./services/scheduler LargeShop 1s
 ./services/ads Read1000Tags 1s
 LIST
