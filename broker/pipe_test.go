@@ -22,9 +22,11 @@ func TestAPipeThatIsNotReadHoldsNoMoreThanItsLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		writer, _ := newPipe()
 		err := writer.SetWriteDeadline(time.Now().Add(writeTimeout))
-		total, n := 0, 0
-		for block := make([]byte, 1<<10); err == nil && total <= mostPiped; total += n {
+		total, block := 0, make([]byte, 1<<10)
+		for err == nil && total <= mostPiped {
+			var n int
 			n, err = writer.Write(block)
+			total += n
 		}
 		if total != mostPiped || !errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Errorf("it took %d bytes, and then gave %v", total, err)
