@@ -1,7 +1,6 @@
 package broker_test
 
 import (
-	"net"
 	"os"
 	"slices"
 	"testing"
@@ -124,7 +123,7 @@ func TestPrincipalsComeAndGoWithoutARestart(t *testing.T) {
 func TestAClientInTheBrokersProcessIsTrustedNoMoreThanAnother(t *testing.T) {
 	s := newSite(t)
 	ann := s.listen("ann")
-	s.open = func() (net.Conn, error) { return s.broker.Dial(t.Context()) }
+	s.inMemory = true
 	if _, ack := s.try("scale", func(c *packets.Connect) { c.Password = []byte("wrong") }); ack.ReasonCode == 0 {
 		t.Error("a wrong password was taken")
 	}

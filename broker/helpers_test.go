@@ -34,9 +34,10 @@ type site struct {
 	t       *testing.T
 	store   identity.Store
 	address string
-	open    func() (net.Conn, error)
 	broker  *broker.Broker
 	stop    func()
+	// inMemory connects new peers as the services inside up are, with no socket.
+	inMemory bool
 }
 
 func newSite(t *testing.T) *site {
@@ -50,7 +51,6 @@ func newSite(t *testing.T) *site {
 	b, err := broker.Listen(broker.Options{Address: "127.0.0.1:0", Site: "mill", RegistryFile: s.store.Dir.Registry(), Logger: testkit.Logger(t)})
 	testkit.Must(t, err)
 	s.broker, s.address = b, strings.TrimPrefix(b.URL(), "mqtt://")
-	s.open = func() (net.Conn, error) { return net.Dial("tcp", s.address) }
 	ctx, cancel := context.WithCancel(context.Background())
 	served := make(chan error)
 	go func() { served <- b.Serve(ctx) }()
@@ -84,6 +84,13 @@ type peer struct {
 	name   string
 	socket net.Conn
 	reader *bufio.Reader
+}
+
+func (s *site) open() (net.Conn, error) {
+	if s.inMemory {
+		return s.broker.Dial(s.t.Context())
+	}
+	return net.Dial("tcp", s.address)
 }
 
 func (s *site) dial() *peer {

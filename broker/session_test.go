@@ -55,7 +55,7 @@ func TestWhatAClientSaysAsItLeavesIsDelivered(t *testing.T) {
 	const messages = 500
 	s := newSite(t)
 	ann := s.listen("ann")
-	s.open = func() (net.Conn, error) { return s.broker.Dial(t.Context()) }
+	s.inMemory = true
 	// It hears itself, so the broker writes to it after it has gone.
 	scale := s.listen("scale")
 	var last bytes.Buffer
