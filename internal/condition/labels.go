@@ -21,6 +21,19 @@ const Value = "value"
 type comparison struct {
 	points []string
 	text   string
+	passes func(label string) bool
+	// complaint stands between the point and the text when no label passes.
+	complaint string
+}
+
+// textTests are CEL's functions that look for a part in a text.
+var textTests = map[string]func(whole, part string) bool{
+	overloads.StartsWith: strings.HasPrefix,
+	overloads.EndsWith:   strings.HasSuffix,
+	overloads.Contains:   strings.Contains,
+	overloads.Matches: func(whole, pattern string) bool {
+		return types.String(whole).Match(types.String(pattern)) == types.True
+	},
 }
 
 // Compared lists the points that e compares with a text. [Value] may be among them.
@@ -38,11 +51,11 @@ func (e *Expr) CheckLabels(labelsOf func(point string) []string) error {
 	for _, c := range e.comparisons {
 		if !slices.ContainsFunc(c.points, func(point string) bool {
 			labels := labelsOf(point)
-			return labels == nil || slices.Contains(labels, c.text)
+			return labels == nil || slices.ContainsFunc(labels, c.passes)
 		}) {
 			labels := labelsOf(c.points[0])
 			hint := cmp.Or(tool.Hint(c.text, slices.Values(labels)), fmt.Sprintf("; its labels begin with %.200s", strings.Join(labels, ", ")))
-			return fmt.Errorf("%s is never %.60q%s", c.points[0], c.text, hint)
+			return fmt.Errorf("%s %s %.60q%s", c.points[0], c.complaint, c.text, hint)
 		}
 	}
 	return nil
@@ -66,6 +79,14 @@ func (e *Expr) noteComparisons(node ast.Expr) {
 				e.compare(call.Args()[0], item)
 			}
 		}
+	default:
+		operands := call.Args()
+		if call.IsMemberFunction() {
+			operands = append([]ast.Expr{call.Target()}, operands...)
+		}
+		if test := textTests[call.FunctionName()]; test != nil {
+			e.noteTest(operands[0], operands[1], test, "has no label that passes "+call.FunctionName()+" with")
+		}
 	}
 }
 
@@ -74,14 +95,21 @@ func (e *Expr) compare(a, b ast.Expr) {
 	for i := range min(len(left), len(right)) {
 		e.compare(left[i], right[i])
 	}
-	for _, sides := range [][2]ast.Expr{{a, b}, {b, a}} {
-		points := e.pointsOf(sides[0])
-		if texts, _ := textsOf(sides[1]); points != nil {
+	e.noteTest(a, b, func(a, b string) bool { return a == b }, "is never")
+}
+
+// noteTest keeps test(a, b) where either side is a point and the other a constant text.
+func (e *Expr) noteTest(a, b ast.Expr, test func(a, b string) bool, complaint string) {
+	note := func(pointSide, textSide ast.Expr, passes func(label, text string) bool) {
+		points := e.pointsOf(pointSide)
+		if texts, _ := textsOf(textSide); points != nil {
 			for _, text := range texts {
-				e.comparisons = append(e.comparisons, comparison{points, text})
+				e.comparisons = append(e.comparisons, comparison{points, text, func(label string) bool { return passes(label, text) }, complaint})
 			}
 		}
 	}
+	note(a, b, test)
+	note(b, a, func(label, text string) bool { return test(text, label) })
 }
 
 // pointsOf gives the points that node can come to, and nil if it can come to anything else.
