@@ -146,6 +146,8 @@ func Survey(ctx context.Context, c client.Client, principal, area string) (_ Ove
 	troubles.Wait()
 	s.addEquipment(ctx)
 	others.Wait()
+	// The policy may have left while it was being asked.
+	s.WritesEnabled = s.WritesEnabled && c.Presence(contracts.Policy).AllowWrites
 	slices.Sort(s.Unknown)
 	s.cut()
 	return s.Overview, nil
