@@ -7,7 +7,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/plantbus/plantbus/contracts"
@@ -29,9 +28,9 @@ func TestG13AnAcknowledgementOfAPausedPolicyIsAnsweredTrulyAndCounts(t *testing.
 	}
 	p.awaitOutput("rule:high", "alarms")
 	ann := p.connect("ann")
-	p.services["policy"].signal(syscall.SIGSTOP)
+	p.services["policy"].pause()
 	_, err := ann.OrderAlert(t.Context(), contracts.Alert{ID: "rule:high", Target: "gauge/level"}, contracts.Order{Kind: contracts.OrderAcknowledge})
-	p.services["policy"].signal(syscall.SIGCONT)
+	p.services["policy"].resume()
 	if err == nil || !strings.Contains(err.Error(), "not known yet") {
 		t.Fatalf("ann was told %v", err)
 	}

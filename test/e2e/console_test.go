@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/plantbus/plantbus/contracts"
@@ -154,10 +153,10 @@ func TestAStaleValueAndALostConnectionShowInABrowser(t *testing.T) {
 	b.fits("stale")
 
 	// A frozen process closes no socket, like a cable that has been cut.
-	console.signal(syscall.SIGSTOP)
+	console.pause()
 	b.sees("#lost", "CONNECTION LOST")
 	b.fits("lost")
-	console.signal(syscall.SIGCONT)
+	console.resume()
 	b.holds(`document.querySelector("#lost").hidden`)
 	p.cli("revoke", "bob").succeeds()
 	b.sees("main", "Password")

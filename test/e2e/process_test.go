@@ -165,6 +165,21 @@ func (p *process) signal(signal os.Signal) {
 	testkit.Must(p.t, p.cmd.Process.Signal(signal))
 }
 
+// pause freezes the process. Its threads run on for a while after the signal, so this waits for the last.
+func (p *process) pause() {
+	p.t.Helper()
+	p.signal(syscall.SIGSTOP)
+	var status syscall.WaitStatus
+	if _, err := syscall.Wait4(p.cmd.Process.Pid, &status, syscall.WUNTRACED, nil); err != nil || !status.Stopped() {
+		p.t.Fatalf("%s did not pause: status %#x, %v", p, status, err)
+	}
+}
+
+func (p *process) resume() {
+	p.t.Helper()
+	p.signal(syscall.SIGCONT)
+}
+
 // stop asks the process to end, and expects it to do so without an error.
 func (p *process) stop() {
 	p.t.Helper()

@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -352,11 +351,11 @@ func TestG13ADenialStopsTheWriteOrIsToldThatItCameTooLate(t *testing.T) {
 	driver := p.serve("modbus", "--allow-writes")
 
 	id := p.write("pump", "true").outcome(contracts.StatusPending).CommandID
-	driver.signal(syscall.SIGSTOP) // the approved command waits for its plan
+	driver.pause() // the approved command waits for its plan
 	approval := p.cli("approve", id, "--as", "ann", "--json")
 	testkit.Until(t, "the approval is journaled", func() bool { return len(p.audit("mixer/pump")) == 2 })
 	p.cli("deny", id, "--as", "dan", "--reason", "not now").succeeds()
-	driver.signal(syscall.SIGCONT)
+	driver.resume()
 	testkit.Contains(t, approval.refusal("denied").Message, "dan denied")
 	p.expectWrites()
 

@@ -25,14 +25,14 @@ func TestG13APulseThatOutlastsItsTimeIsAnAlarm(t *testing.T) {
 			up, _ := p.up("--allow-writes")
 			write := p.write("horn", "true", "--for", "1s")
 			p.awaitWrites(1)
-			up.signal(unix.SIGSTOP)
+			up.pause()
 			write.kill()
 			if len(p.written()) > 1 {
 				t.Skip("the machine is too busy to stop the plant within the pulse")
 			}
 			time.Sleep(2 * time.Second) // the outage
 			if outage == "paused" {
-				up.signal(unix.SIGCONT)
+				up.resume()
 			} else {
 				up.kill()
 				p.up("--allow-writes")
