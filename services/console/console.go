@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/plantbus/plantbus/contracts"
+	"github.com/plantbus/plantbus/internal/security/access"
 	"github.com/plantbus/plantbus/internal/security/listen"
 	"github.com/plantbus/plantbus/internal/security/oidc"
 	"github.com/plantbus/plantbus/sdk"
@@ -38,6 +39,7 @@ type console struct {
 	log    *slog.Logger
 	url    string
 	secure bool
+	views  *access.Views
 	// provider holds nil where the plant has none.
 	provider atomic.Pointer[oidc.Provider]
 	sessions *sessions
@@ -48,7 +50,10 @@ type console struct {
 
 // Run serves until ctx ends.
 func (o Options) Run(ctx context.Context, env *sdk.Env) error {
-	c := &console{env: env, log: env.Log, url: strings.TrimSuffix(o.URL, "/"), secure: strings.HasPrefix(o.URL, "https:"), sessions: loadSessions(filepath.Join(env.Dir, "sessions"), env.Log)}
+	c := &console{
+		env: env, log: env.Log, url: strings.TrimSuffix(o.URL, "/"), secure: strings.HasPrefix(o.URL, "https:"),
+		views: access.Follow(env.Conn), sessions: loadSessions(filepath.Join(env.Dir, "sessions"), env.Log),
+	}
 	if err := oidc.Follow(env, c.provider.Store); err != nil {
 		return err
 	}

@@ -10,7 +10,6 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/plant/resolve"
-	"github.com/plantbus/plantbus/internal/security/access"
 	"github.com/plantbus/plantbus/internal/security/connlimit"
 	"github.com/plantbus/plantbus/sdk/bus"
 	"github.com/plantbus/plantbus/sdk/client"
@@ -50,7 +49,7 @@ func (c *console) clientFor(s session) (plant client.Client, who contracts.Princ
 	} else if who, err = c.person(s.Person); err == nil && enrolment(who) != s.Enrolment {
 		err = errNobody
 	}
-	return access.Client(plant, s.Person, who), who, err
+	return c.views.Client(plant, s.Person, who), who, err
 }
 
 // person looks a name up afresh. An agent, a service and whoever has expired is nobody here.

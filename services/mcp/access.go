@@ -31,7 +31,7 @@ func (f *facade) viewer(ctx context.Context) (viewer, error) {
 	} else {
 		f.reportUse(ctx, c)
 	}
-	return viewer{access.Client(plant, c.name, who), who}, nil
+	return viewer{f.views.Client(plant, c.name, who), who}, nil
 }
 
 // isOffered reports whether the tool exists, as far as the caller is to know.

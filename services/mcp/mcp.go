@@ -20,6 +20,7 @@ import (
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/monitor/metric"
 	"github.com/plantbus/plantbus/internal/monitor/version"
+	"github.com/plantbus/plantbus/internal/security/access"
 	"github.com/plantbus/plantbus/internal/security/oidc"
 	"github.com/plantbus/plantbus/sdk"
 	"github.com/plantbus/plantbus/sdk/config"
@@ -82,6 +83,7 @@ type facade struct {
 	info   gosdk.Implementation
 	tools  *catalog
 	guests guests
+	views  *access.Views
 	// settled is closed once the plant is up, or has had its time to come up.
 	settled chan struct{}
 	// calls counts the tool calls that are running.
@@ -108,7 +110,7 @@ func run(ctx context.Context, env *sdk.Env, options Options, limits limits) (err
 	}
 	conn := env.Conn
 	f := &facade{
-		env: env,
+		env: env, views: access.Follow(conn),
 		log: env.Log, limits: limits, settled: make(chan struct{}),
 		answered: metric.Counters(env.Metrics, "plantbus_mcp_calls_total", "Tool calls that were answered.", "tool", "failed"),
 	}

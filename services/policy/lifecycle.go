@@ -16,14 +16,16 @@ var rulesTable = journal.Table[string]("rules_digest")
 // recover takes up what the last process left, and records the start. Nothing
 // else runs yet.
 func (p *policy) recover() error {
-	var pointsErr, holdsErr, forkErr, runsErr error
+	var pointsErr, holdsErr, forkErr, runsErr, namesErr error
 	p.partialRuns, runsErr = partialTable.Live(p.journal.Reader)
 	p.points, pointsErr = loadPoints(p.journal, p.now)
 	p.holds.byID, holdsErr = holdTable.Live(p.journal.Reader)
 	p.fork, _, forkErr = forkTable.Get(p.journal, "")
-	if err := errors.Join(p.commands.load(p.grace), p.loadLastUse(), pointsErr, holdsErr, forkErr, runsErr); err != nil {
+	p.pastNames, _, namesErr = namesTable.Get(p.journal, "")
+	if err := errors.Join(p.commands.load(p.grace), p.loadLastUse(), pointsErr, holdsErr, forkErr, runsErr, namesErr); err != nil {
 		return err
 	}
+	p.pastNames = p.pastNames.With(p.rules.Plant)
 	if err := p.recorder.reserve.Refill(); err != nil {
 		p.log.Warn("no room could be put aside for stops on a full disk", "cause", err)
 	}
@@ -33,7 +35,9 @@ func (p *policy) recover() error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.recorder.commitEventually(p.rulesRecord("start", "started", p.rules, journal.Details{Version: version.String(), AllowWrites: &p.env.AllowWrites}))
+	start := p.rulesRecord("start", "started", p.rules, journal.Details{Version: version.String(), AllowWrites: &p.env.AllowWrites})
+	namesTable.Put(&start, "", p.pastNames, false)
+	p.recorder.commitEventually(start)
 	p.rebindHolds("")
 	if p.fork.Foreign != nil {
 		p.abandonUndecided()

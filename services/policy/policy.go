@@ -18,6 +18,7 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/audit/journal"
+	"github.com/plantbus/plantbus/internal/security/access"
 	"github.com/plantbus/plantbus/sdk"
 	"github.com/plantbus/plantbus/sdk/bus"
 	"github.com/plantbus/plantbus/sdk/config"
@@ -91,6 +92,8 @@ type decisionState struct {
 	partialRuns map[string]contracts.Alarm
 	// formerOwners may still report the timed writes of devices that a reload has taken from them.
 	formerOwners map[string]string
+	// pastNames is replaced, never changed.
+	pastNames access.Past
 }
 
 // Check validates the policy section against the devices that the built-in drivers describe.
@@ -128,6 +131,7 @@ func serve(ctx context.Context, env *sdk.Env, options Options, now func() time.T
 		return err
 	}
 	p.inForce.Store(&inForce{env.Plant(), contracts.Configuration{Site: p.conn.Site(), Digest: env.Plant().Digest(), Reload: rand.Text()}})
+	p.conn.OnConnect(p.announceNames)
 	p.conn.OnConnect(p.announceConfiguration)
 	open := func() (err error) {
 		p.journal, err = journal.Open(env.Dir, p.conn.Site(), env.Bus.Credentials.PrivateKey)

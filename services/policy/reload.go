@@ -90,6 +90,7 @@ func (p *policy) reload(digest string, dryRun bool) (contracts.Reload, error) {
 			result.Failures = []string{err.Error()}
 		}
 	}
+	p.announceNames()
 	p.announceConfiguration()
 	result.Failures = append(result.Failures, p.awaitServices(joined, next, configuration)...)
 	if result.Failures = append(result.Failures, p.awaitReturns(old, next)...); result.Failures != nil {
@@ -158,10 +159,12 @@ func (p *policy) askServices(old, next *config.Plant, configuration contracts.Co
 
 // putInForce journals the reload, and swaps the rules.
 func (p *policy) putInForce(set *rules.Set, configuration contracts.Configuration, changes []string) error {
+	names := p.pastNames.With(set.Plant) // only a reload replaces them, so no command need wait for this
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	change := p.rulesRecord("reload", "loaded", set, journal.Details{Changes: changes})
 	change.Urgency = journal.ForPerson
+	namesTable.Put(&change, "", names, false)
 	if err := p.recorder.commit(change); err != nil {
 		return err
 	}
@@ -171,7 +174,7 @@ func (p *policy) putInForce(set *rules.Set, configuration contracts.Configuratio
 		}
 	}
 	set.Names.Inherit(p.rules.Names)
-	p.rules = set
+	p.rules, p.pastNames = set, names
 	p.inForce.Store(&inForce{set.Plant, configuration})
 	clear(p.surveys.byDevice)
 	clear(p.surveys.unbound)

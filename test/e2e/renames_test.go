@@ -1,6 +1,11 @@
 package e2e
 
 import (
+	"io"
+	"net/http"
+	"net/http/cookiejar"
+	"net/url"
+	"slices"
 	"strings"
 	"testing"
 
@@ -54,4 +59,54 @@ policy:
 	if former, never := about("zq-fan"), about("zq-fun"); former != never {
 		t.Errorf("a former name gives %s, and a made-up one %s", former, never)
 	}
+}
+
+func TestG15AHiddenNameStaysHiddenOnceItIsGone(t *testing.T) {
+	t.Parallel()
+	p := newPlant(t)
+	p.edit("policy:\n", `assets:
+  motors: {siren: {command: mixer/horn}, old-lamp: {command: mixer/trim, start: 1, stop: 0}, zq-fan: {command: mixer/pump}}
+  areas: {yard: {members: [siren, "*-lamp"]}, zq-hall: {members: [gauge]}}
+access: {roles: {contractor: {sees: [yard]}}}
+policy:
+`)
+	token := p.addAgent("bot", "--role", "contractor")
+	password := strings.TrimSpace(p.cli("person", "add", "bob", "--role", "contractor").succeeds())
+	rename := func(pairs ...string) { p.configure(strings.NewReplacer(pairs...).Replace(readFile(t, p.configFile()))) }
+	hidden := []string{"ZQ-Fan tripped", "zq-hall flooded", "gauge/level leapt", "mixer/speed sagged"}
+	shown := []string{"old-lamp flickered", "mixer/horn crackled", "in and/or out"}
+	check := func(when string, at banner) {
+		t.Helper()
+		jar, _ := cookiejar.New(nil)
+		response, err := (&http.Client{Jar: jar}).PostForm(at.Console+"/login", url.Values{"name": {"bob"}, "password": {password}, "back": {"/timeline"}})
+		testkit.Must(t, err)
+		page, _ := io.ReadAll(response.Body)
+		testkit.Must(t, response.Body.Close())
+		limited := asker{t, agentSession(t, at.MCP, token, "")}
+		for _, seen := range []string{string(page), limited.events(`{"since":"1h"}`), limited.ask("get_audit_log", `{}`)} {
+			testkit.Contains(t, seen, shown...)
+			for _, text := range hidden {
+				if strings.Contains(seen, text) {
+					t.Errorf("%s, the contractor reads %q in %s", when, text, seen)
+				}
+			}
+		}
+		testkit.Contains(t, asker{t, agentSession(t, at.MCP, p.token, "")}.events(`{"since":"1h"}`), hidden...)
+	}
+
+	up, at := p.up()
+	writer := asker{t, agentSession(t, at.MCP, p.token, "")}
+	for _, text := range slices.Concat(hidden, shown) {
+		writer.ask("add_note", `{"about":"siren","text":"`+text+`"}`)
+	}
+	check("at first", at)
+
+	rename("zq-fan", "blower", "mixer", "blender", "old-lamp", "new-lamp")
+	p.cli("reload").succeeds()
+	check("after a reload", at)
+
+	up.stop()
+	rename("gauge", "meter", "zq-hall", "shed")
+	_, at = p.up()
+	check("after a restart", at)
 }

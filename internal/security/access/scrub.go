@@ -25,6 +25,9 @@ var ownWords = []string{"register", "unit", "value", "before", "read_back", "fro
 
 func (v *view) hides(name string) bool {
 	device := strings.ToLower(resolve.Device(name))
+	if v.isGone(device) && v.past.hides(name, v.areas) {
+		return true
+	}
 	if !strings.Contains(name, "/") || v.hidden[device] {
 		return v.hidden[device]
 	}

@@ -1,11 +1,8 @@
-// Package access keeps a principal to the areas that its roles may see. Whoever serves a
-// principal asks the plant through [Client], and so needs no check of their own.
 package access
 
 import (
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/plant/procedure"
@@ -13,15 +10,6 @@ import (
 	"github.com/plantbus/plantbus/sdk/client"
 	"github.com/plantbus/plantbus/sdk/config"
 )
-
-// Client returns c as the principal may use it: unchanged, or with a part of the plant and a screen before the services.
-func Client(c client.Client, name string, who contracts.Principal) client.Client {
-	if areas, limited := c.Plant.Sees(who.Roles); limited {
-		v := viewOf(c.Plant, areas)
-		c.Plant, c.Screen = v.part, screen{v, name}
-	}
-	return c
-}
 
 // Offering narrows the services that announce a tool to those where it is open to c's principal. A tool that names no device
 // could tell of any, so it is closed, unless its answers are sifted here or all of its service is in view.
@@ -45,6 +33,8 @@ func devicesOf(plant *config.Plant, service string) []config.Device {
 // view is what some areas show of one configuration.
 type view struct {
 	whole, part *config.Plant
+	areas       []string
+	past        Past
 	// members are the devices, equipment and areas in view, and procedures the runs that touch nothing else.
 	members, procedures []string
 	// wired are the patterns of the points on other devices that its equipment is wired to. They can be named, but not read.
@@ -53,27 +43,8 @@ type view struct {
 	seen, hidden map[string]bool
 }
 
-var views struct {
-	sync.Mutex
-	of      *config.Plant
-	byAreas map[string]*view
-}
-
-func viewOf(plant *config.Plant, areas []string) *view {
-	views.Lock()
-	defer views.Unlock()
-	if views.of != plant {
-		views.of, views.byAreas = plant, map[string]*view{}
-	}
-	key := strings.Join(areas, " ")
-	if views.byAreas[key] == nil {
-		views.byAreas[key] = newView(plant, areas)
-	}
-	return views.byAreas[key]
-}
-
-func newView(plant *config.Plant, areas []string) *view {
-	v := &view{whole: plant, members: slices.Clone(areas), seen: map[string]bool{}, hidden: map[string]bool{}}
+func newView(plant *config.Plant, areas []string, past Past) *view {
+	v := &view{whole: plant, areas: areas, past: past, members: slices.Clone(areas), seen: map[string]bool{}, hidden: map[string]bool{}}
 	for _, area := range areas {
 		v.members = append(v.members, plant.Members(area)...)
 	}
@@ -91,9 +62,10 @@ func newView(plant *config.Plant, areas []string) *view {
 			v.procedures = append(v.procedures, contracts.Procedures+"/"+p.Name)
 		}
 	}
+	services := v.part.ServiceNames()
 	hide := func(name string) {
 		isWired := slices.ContainsFunc(v.wired, func(point string) bool { return resolve.Device(point) == name })
-		v.hidden[strings.ToLower(name)] = !v.seen[strings.ToLower(name)] && !isWired && !slices.Contains(v.part.ServiceNames(), name)
+		v.hidden[strings.ToLower(name)] = !v.seen[strings.ToLower(name)] && !isWired && !slices.Contains(services, name)
 	}
 	for _, d := range plant.Devices {
 		hide(d.Name)
