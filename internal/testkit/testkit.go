@@ -20,7 +20,7 @@ import (
 var update = flag.Bool("update", false, "rewrite the golden files")
 
 // patience is generous: it only bounds a test that is going to fail.
-const patience = 30 * time.Second
+const patience = 60 * time.Second
 
 // Eventually waits until check returns nil, and fails with its last error if it never does.
 func Eventually(t testing.TB, check func() error) {

@@ -92,6 +92,9 @@ func TestG12ADamagedFileTakesDownItsServiceAlone(t *testing.T) {
 	agent := agentSession(t, at.MCP, p.token, "")
 	for _, text := range told {
 		awaitTool(t, agent, "get_active_alerts", map[string]any{"min_severity": "critical"}, text)
+	}
+	// With no fault_delay, a service's alarm may be posted before the service has said why it is down.
+	for _, text := range []string{"alarms.db is damaged", "service_offline:historian", "service_offline:scheduler", "service_offline:uplink", "service_offline:farm"} {
 		up.await(&posted, text)
 	}
 	for tool, args := range map[string]map[string]any{
