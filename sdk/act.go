@@ -46,7 +46,7 @@ func (s *service) write(writing, acting context.Context, t *ticket, permit contr
 		if w.unacknowledged == nil && !wasStalled {
 			began = w.at
 		}
-		s.timed.arm(own, began.Add(permit.For.Duration()), wasStalled)
+		s.timed.arm(own, w.at, began.Add(permit.For.Duration()), wasStalled)
 	}
 	t.isSent.Store(true)
 	result := t.confirm(acting, w)

@@ -28,12 +28,13 @@ const (
 var errNotOwedNow = errors.New("a later write to the point came first")
 
 // arm returns the point at due, or sooner if the service stops or a reload changes it.
-func (tws *timedWrites) arm(tw *timedWrite, due time.Time, stalled bool) {
+// stalled says that the process was kept from running during the write, which ended at sent.
+func (tws *timedWrites) arm(tw *timedWrite, sent, due time.Time, stalled bool) {
 	tws.change(tw, func() { tw.Due = due })
 	tws.launch(tw, func(ctx context.Context) {
-		cause, overdue := causeTimer, time.Since(due)
+		cause, overdue := causeTimer, sent.Sub(due)
 		select {
-		case <-time.After(-overdue):
+		case <-time.After(time.Until(due)):
 		case <-tw.hurried.Done():
 			if cause = causeShutdown; errors.Is(context.Cause(tw.hurried), errRedefined) {
 				cause = causeReload
@@ -41,7 +42,7 @@ func (tws *timedWrites) arm(tw *timedWrite, due time.Time, stalled bool) {
 		case <-ctx.Done():
 			return
 		}
-		// A timer that was set too late says nothing of the process: the write may have timed out.
+		// A write that ended past its time says nothing of the process: it may have timed out.
 		if time.Since(due) > max(overdue, 0)+stallAfter || stalled && overdue > 0 {
 			tws.noteLate(tw)
 		}
