@@ -166,6 +166,12 @@ channels:
       configuration:
         payload: *envelope
         x-signed: {payloadType: application/vnd.plantbus.configuration.v1+json, payload: {$ref: "schemas.json#/definitions/Configuration"}}
+  names:
+    address: plantbus/v1/{site}/event/policy/names
+    description: Retained. By each name that the plant has had, in lower case, the areas that last showed it, and the patterns of the points shown.
+    parameters: {site: *site}
+    messages:
+      names: {payload: {type: object, additionalProperties: {type: object, additionalProperties: {type: array, items: {type: string}}}}}
 
 # What a driver does.
 operations:

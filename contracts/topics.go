@@ -48,6 +48,7 @@ const (
 	EventAlarm         = "alarm"         // [Alarm]
 	EventConfiguration = "configuration" // retained, signed [Configuration]
 	EventCheckpoint    = "checkpoint"    // retained, signed [Checkpoint]
+	EventNames         = "names"         // retained; each name that the plant has had, and the areas that showed it
 )
 
 const topicRoot = "plantbus/v1/"

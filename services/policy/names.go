@@ -18,6 +18,6 @@ func (p *policy) announceNames() {
 	p.mu.Lock()
 	names := p.pastNames
 	p.mu.Unlock()
-	payload, _ := json.Marshal(names)                                                       // strings always encode
-	_ = p.conn.Retain(payload, contracts.ChannelEvent, contracts.Policy, access.EventNames) // the next connection repeats it
+	payload, _ := json.Marshal(names)                                                          // strings always encode
+	_ = p.conn.Retain(payload, contracts.ChannelEvent, contracts.Policy, contracts.EventNames) // the next connection repeats it
 }

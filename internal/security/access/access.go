@@ -32,7 +32,7 @@ func Follow(conn *bus.Conn) *Views {
 			vs.past = past
 			clear(vs.byAreas)
 		}
-	}, contracts.ChannelEvent, contracts.Policy, EventNames)
+	}, contracts.ChannelEvent, contracts.Policy, contracts.EventNames)
 	return vs
 }
 

@@ -9,9 +9,6 @@ import (
 	"github.com/plantbus/plantbus/sdk/config"
 )
 
-// EventNames is the policy's retained [Past].
-const EventNames = "names"
-
 // Past has, in lower case, every name of the plant that has been out of some view. Notes
 // and reasons outlive a rename, so a name must stay hidden after the plant has lost it.
 type Past map[string]shownBy
