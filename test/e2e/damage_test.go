@@ -72,7 +72,8 @@ func TestG12ADamagedFileTakesDownItsServiceAlone(t *testing.T) {
 	p := newPlant(t)
 	p.edit("      slave_id: 2\n", "      slave_id: 2\n      service: farm\n")
 	p.edit(fmt.Sprintf("port: %d\n      slave_id", p.devices.Addr().Port), fmt.Sprintf("port: %d\n      slave_id", newPlant(t).devices.Addr().Port))
-	p.edit("policy:", fmt.Sprintf("scheduler: {resources: [{id: 1, name: Mill}]}\nuplink: {url: 'nats://%s'}\nalarms: {fault_delay: 0s, webhook: {url: '%s'}}\npolicy:", listen(t).Addr(), chat.URL))
+	// The default fault_delay lets a service say why it is down before its alarm is posted.
+	p.edit("policy:", fmt.Sprintf("scheduler: {resources: [{id: 1, name: Mill}]}\nuplink: {url: 'nats://%s'}\nalarms: {webhook: {url: '%s'}}\npolicy:", listen(t).Addr(), chat.URL))
 	up, _ := p.up("--allow-writes")
 	up.stop()
 	damage := map[string]func(string) string{
@@ -92,9 +93,6 @@ func TestG12ADamagedFileTakesDownItsServiceAlone(t *testing.T) {
 	agent := agentSession(t, at.MCP, p.token, "")
 	for _, text := range told {
 		awaitTool(t, agent, "get_active_alerts", map[string]any{"min_severity": "critical"}, text)
-	}
-	// With no fault_delay, a service's alarm may be posted before the service has said why it is down.
-	for _, text := range []string{"alarms.db is damaged", "service_offline:historian", "service_offline:scheduler", "service_offline:uplink", "service_offline:farm"} {
 		up.await(&posted, text)
 	}
 	for tool, args := range map[string]map[string]any{
