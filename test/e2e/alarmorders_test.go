@@ -1,10 +1,6 @@
 package e2e
 
 import (
-	"io"
-	"net/http"
-	"net/http/cookiejar"
-	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -54,12 +50,7 @@ func TestG11AlarmOrdersTakeARoleAndTheConsoleOffersNoOthers(t *testing.T) {
 	p.awaitOutput("rule:high", "alarms")
 	p.awaitOutput("rule:idle", "alarms")
 	for name, want := range map[string][2]int{"eve": {0, 0}, "bob": {2, 1}, "amy": {2, 2}} {
-		jar, _ := cookiejar.New(nil)
-		response, err := (&http.Client{Jar: jar}).PostForm(at.Console+"/login", url.Values{"name": {name}, "password": {passwords[name]}, "back": {"/alarms"}})
-		testkit.Must(t, err)
-		body, _ := io.ReadAll(response.Body)
-		testkit.Must(t, response.Body.Close())
-		page := string(body)
+		page := consolePage(t, at, name, passwords[name], "/alarms")
 		testkit.Contains(t, page, "alarm:rule:high")
 		offered := func(order string) int { return strings.Count(page, `id="`+order+`:rule:`) }
 		if got := [2]int{offered("acknowledge"), offered("shelve")}; got != want {

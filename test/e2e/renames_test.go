@@ -1,10 +1,6 @@
 package e2e
 
 import (
-	"io"
-	"net/http"
-	"net/http/cookiejar"
-	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -77,13 +73,9 @@ policy:
 	shown := []string{"old-lamp flickered", "mixer/horn crackled", "in and/or out"}
 	check := func(when string, at banner) {
 		t.Helper()
-		jar, _ := cookiejar.New(nil)
-		response, err := (&http.Client{Jar: jar}).PostForm(at.Console+"/login", url.Values{"name": {"bob"}, "password": {password}, "back": {"/timeline"}})
-		testkit.Must(t, err)
-		page, _ := io.ReadAll(response.Body)
-		testkit.Must(t, response.Body.Close())
+		page := consolePage(t, at, "bob", password, "/timeline")
 		limited := asker{t, agentSession(t, at.MCP, token, "")}
-		for _, seen := range []string{string(page), limited.events(`{"since":"1h"}`), limited.ask("get_audit_log", `{}`)} {
+		for _, seen := range []string{page, limited.events(`{"since":"1h"}`), limited.ask("get_audit_log", `{}`)} {
 			testkit.Contains(t, seen, shown...)
 			for _, text := range hidden {
 				if strings.Contains(seen, text) {
