@@ -62,7 +62,10 @@ func (c *demoCommand) Run(ctx context.Context, env *cli.Env, parsed *kong.Contex
 	if err := os.WriteFile(env.Config, devices.Config(), 0o644); err != nil {
 		return err
 	}
-	return c.up(ctx, env, func(p *process) error {
+	return c.up(ctx, env, func(ctx context.Context, p *process) error {
+		if err := plantcmd.AwaitDevices(ctx, env, p.plant); err != nil {
+			return err
+		}
 		if c.Stdio {
 			credentials, err := identity.Store{Dir: env.State}.Credentials(demo.Agent)
 			if err != nil {

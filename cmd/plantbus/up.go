@@ -18,12 +18,12 @@ func (c *upCommand) Run(ctx context.Context, env *cli.Env) error {
 		return err
 	}
 	defer release()
-	return c.up(ctx, env, (*process).print)
+	return c.up(ctx, env, func(_ context.Context, p *process) error { return p.print() })
 }
 
 // up runs the whole plant on a state that the caller has claimed. It calls
 // ready once each built-in service is on the bus, or has said why it is down.
-func (f serveFlags) up(ctx context.Context, env *cli.Env, ready func(*process) error) (err error) {
+func (f serveFlags) up(ctx context.Context, env *cli.Env, ready func(context.Context, *process) error) (err error) {
 	plant, findings := checkPlant(env)
 	defer func() {
 		if err != nil && ctx.Err() == nil {
@@ -63,6 +63,6 @@ func (f serveFlags) up(ctx context.Context, env *cli.Env, ready func(*process) e
 			return err
 		}
 		p.running.AllowWrites = &f.AllowWrites
-		return ready(p)
+		return ready(ctx, p)
 	})
 }

@@ -1,19 +1,29 @@
 package plantcmd
 
 import (
+	"context"
 	_ "embed"
 	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"text/template"
+	"time"
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/security/identity"
+	"github.com/plantbus/plantbus/sdk/bus"
 	"github.com/plantbus/plantbus/sdk/cli"
+	"github.com/plantbus/plantbus/sdk/client"
+	"github.com/plantbus/plantbus/sdk/config"
+	"github.com/plantbus/plantbus/sdk/wait"
 )
+
+// devicesPatience is less than MCP clients give a server to start.
+const devicesPatience = 30 * time.Second
 
 //go:embed demo.tmpl
 var demoText string
@@ -45,6 +55,36 @@ func NewDemo(env *cli.Env) (Demo, error) {
 	}
 	demo.Password, err = replace(demo.Approver, contracts.KindPerson, contracts.RoleApprover, "operator")
 	return demo, err
+}
+
+// AwaitDevices waits until the simulated devices are connected, or an agent's
+// first answer could call a healthy one offline.
+func AwaitDevices(ctx context.Context, env *cli.Env, plant *config.Plant) error {
+	viewer, err := env.BusConfig(contracts.Viewer)
+	if err != nil {
+		return err
+	}
+	conn, err := bus.New(viewer)
+	if err != nil {
+		return err
+	}
+	conn.Start()
+	defer conn.Close()
+	for _, device := range stillOffline(ctx, client.Client{Conn: conn, Plant: plant}) {
+		if ctx.Err() == nil {
+			env.Log.Warn("a simulated device is not connected yet", "device", device.Name, "cause", device.LastError)
+		}
+	}
+	return ctx.Err()
+}
+
+// stillOffline waits for every device to be online, and returns those that are not.
+func stillOffline(ctx context.Context, c client.Client) (offline []client.Device) {
+	wait.Until(ctx, devicesPatience, func() bool {
+		offline = slices.DeleteFunc(c.Devices(ctx), func(d client.Device) bool { return d.Online })
+		return len(offline) == 0
+	})
+	return offline
 }
 
 // Print prints the addresses, and what to try next.
