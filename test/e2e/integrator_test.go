@@ -62,7 +62,8 @@ func pythonExample(t *testing.T, edits ...string) []string {
 func conform(t *testing.T, dir string, flags string, program ...string) (unpassed []string) {
 	t.Helper()
 	run := start(t, command(t, dir, slices.Concat(strings.Fields("conformance --json --patience 30s "+flags+" --"), program)...))
-	code := run.wait()
+	// Some twenty checks each watch for three times the slowest write, so one stall lengthens them all.
+	code := run.waitUpTo(4 * patience)
 	testkit.Contains(t, run.stderr.String(), "This run WRITES")
 	report := decode[struct {
 		Checks []struct{ Check, Result, Detail string }

@@ -146,9 +146,14 @@ func (p *process) running() bool {
 // wait returns the exit code.
 func (p *process) wait() int {
 	p.t.Helper()
+	return p.waitUpTo(patience)
+}
+
+func (p *process) waitUpTo(limit time.Duration) int {
+	p.t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(patience):
+	case <-time.After(limit):
 		p.t.Fatalf("%s is still running", p)
 	}
 	return p.cmd.ProcessState.ExitCode()
