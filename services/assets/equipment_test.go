@@ -121,3 +121,19 @@ func TestEquipmentThatCouldNotWorkIsRefused(t *testing.T) {
 		testkit.Contains(t, fmt.Sprint(err), want)
 	}
 }
+
+// The policy allows an interlock the device's answering time once.
+func TestASlowDevicesAnsweringTimeCountsOnceInADerivedAge(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		const slow = 2500 * time.Millisecond
+		r.field.SetHooks(memdriver.Hooks{Read: func(context.Context, string) error { time.Sleep(slow); return nil }})
+		query := contracts.ReadQuery{Device: "fan", Points: []string{"state"}, MaxAge: new(contracts.Millis), Definitions: true}
+		page, err := client.AskSigned[contracts.ReadPage](t.Context(), r.agent, config.AssetsService, contracts.OpRead, query)
+		testkit.Must(t, err)
+		if got := page.Readings[0]; got.Age.Duration() != slow || page.Took.Duration() < slow {
+			t.Errorf("the device took %v, and the state is %v old after %v", slow, got.Age, page.Took)
+		}
+		r.field.SetHooks(memdriver.Hooks{})
+		r.set(nil)
+	})
+}

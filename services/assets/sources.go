@@ -233,14 +233,15 @@ func (s *sources) readDevice(ctx context.Context, wanted []*input, query contrac
 	if err == nil && len(page.Readings) != len(wanted) {
 		err = contracts.Errorf(contracts.CodeBadReading, "%s gave %d readings for %d points", query.Device, len(page.Readings), len(wanted))
 	}
+	// The answer may have been kept on its way, so its ages count from the earliest that it can have left.
+	answered := asked.Add(min(page.Took.Duration(), time.Since(asked)))
 	for i, in := range wanted {
 		if err != nil {
 			*in = in.failed(contracts.AsError(err, contracts.CodeNoAnswer))
 			continue
 		}
 		r := page.Readings[i]
-		// The answer may have been kept on its way, so its age counts from the question.
-		in.value, in.time, in.made, in.minInterval, in.took = r.Value, r.Time, asked.Add(-r.Age.Duration()), page.MinInterval, page.Took
+		in.value, in.time, in.made, in.minInterval, in.took = r.Value, r.Time, answered.Add(-r.Age.Duration()), page.MinInterval, page.Took
 		if r.Quality != contracts.QualityGood {
 			*in = in.failed(contracts.Errorf(r.Quality, "%s", r.Detail))
 		}
