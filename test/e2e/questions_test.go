@@ -49,13 +49,14 @@ func (p simulatedPast) becomes(point, value string) (times []time.Time) {
 }
 
 // lasted gives the seconds for which a point had each value in a period, and how often it took each.
+// A change at the period's first instant belongs to it, and one at its last to the next.
 func (p simulatedPast) lasted(point string, from, to time.Time) (seconds, times map[string]float64) {
 	seconds, times = map[string]float64{}, map[string]float64{}
 	all := append(slices.Clone(p.samples(point)), history.Sample{Time: to})
 	for i, s := range all[:len(all)-1] {
 		value := strings.Trim(s.Value.JSON(), `"`)
 		if span := min(all[i+1].Time.Unix(), to.Unix()) - max(s.Time.Unix(), from.Unix()); span > 0 {
-			if seconds[value] += float64(span); s.Time.After(from) {
+			if seconds[value] += float64(span); i > 0 && !s.Time.Before(from) {
 				times[value]++
 			}
 		}
@@ -178,9 +179,8 @@ func TestTheDemosQuestionsGetRightAnswersWithinTheirBudgets(t *testing.T) {
 	}
 	for name, point := range map[string]string{"starts and run hours": "pump-*", "how many batches": "mixer/batch_running", "has the fan run": "fan-7-1"} {
 		answer(name, 1, 2000, func(q *question) {
-			since := from.Add(time.Second)
-			for _, s := range q.trends(`{"points":[%q],"since":%q,"until":%q,"stats":["starts","hours_on"]}`, point, since, to).Series {
-				seconds, times := past.lasted(s.Point, since, to)
+			for _, s := range q.trends(`{"points":[%q],"since":%q,"until":%q,"stats":["starts","hours_on"]}`, point, from, to).Series {
+				seconds, times := past.lasted(s.Point, from, to)
 				q.near(s.Point+"'s starts", s.Starts[0], times["true"])
 				q.near(s.Point+"'s hours", s.HoursOn[0], seconds["true"]/3600)
 			}
