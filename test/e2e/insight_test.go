@@ -145,7 +145,7 @@ func TestAnswersSayWhatIsNotKnown(t *testing.T) {
 	p.serve("historian")
 	a := asker{t, agentSession(t, p.launch("mcp").banner().MCP, p.token, "")}
 	testkit.Contains(t, a.ask("wait_for", `{"condition":"point(\"gauge/level\") > 40"}`), `"met":true`, `"gauge/level":50`)
-	testkit.Contains(t, a.ask("wait_for", `{"condition":"point(\"gauge/level\") > 60","timeout":"300ms"}`), `"met":false`, `"gauge/level":50`)
+	a.await("wait_for", `{"condition":"point(\"gauge/level\") > 60","timeout":"300ms"}`, `"met":false`, `"gauge/level":50`)
 	testkit.Contains(t, a.ask("wait_for", `{"condition":"point(\"gauge/levl\") > 60"}`), "did you mean level")
 	testkit.Contains(t, a.ask("wait_for", `{"condition":"point(\"gauge/level\") == true"}`), "invalid_arguments")
 	p.gauge.Set(modbussim.InputRegisters, 0, floatNaN, 0)

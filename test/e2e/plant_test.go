@@ -57,7 +57,7 @@ policy:
       match: mixer/heater
       roles: [operator]
       interlocks:
-        - {require: 'point("gauge/level") > 10', max_age: 500ms, message: Fill the tank first.}
+        - {require: 'point("gauge/level") > 10', message: Fill the tank first.}
 `
 
 // alwaysRunning are the services that /readyz waits for in every plant, beside the policy.

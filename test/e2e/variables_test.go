@@ -42,7 +42,6 @@ func TestAMotorOnASlowDeviceStarts(t *testing.T) {
         current: {address: 2000, function_code: 4}
         horn:`)
 	p.edit("policy:\n", "assets:\n  motors:\n    fan: {command: mixer/heater, running: mixer/running, fault: mixer/fault, remote: mixer/remote, settle: 10s}\npolicy:\n")
-	p.edit(", max_age: 500ms", "")
 	p.edit("poll: 200ms", "poll: 5s")
 	p.edit("poll: 200ms", "poll: 5s")
 	p.mixer.Set(modbussim.DiscreteInputs, 500, 0)
