@@ -182,8 +182,8 @@ func TestALateReplyIsNeverTakenForTheNext(t *testing.T) {
 		// Two profiles of one unit, so that the second read is the very next request.
 		d := startDriver(t,
 			"a: {"+at+", "+shortTimeout+", registers: {x: {address: 10}}}",
-			"b: {"+at+", registers: {x: {address: 50}}}")
-		unit.SetFaults(modbussim.Faults{Delay: 550 * time.Millisecond, Only: touching(10)})
+			"b: {"+at+", timeout: 30s, registers: {x: {address: 50}}}")
+		unit.SetFaults(modbussim.Faults{Delay: 2 * time.Second, Only: touching(10)})
 		equal(t, "the late read", poll(t, d, "a"), "unreachable")
 		unit.SetFaults(modbussim.Faults{})
 		equal(t, "the next read", poll(t, d, "b"), "555")
