@@ -2,6 +2,7 @@ package wire
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
@@ -30,8 +31,11 @@ func (l *Link) awaitGateway(ctx context.Context, r request) error {
 	}
 	probe := r.readRequest(r.first())
 	probe.Timeout = wait
-	if _, err := l.attempt(ctx, probe); isGaveWay(err) {
-		unit.health = doubtful
+	_, err := l.attempt(ctx, probe)
+	if isGaveWay(err) || errors.Is(err, errNoAnswer) {
+		unit.health = doubtful // not silent, since the gateway may have dropped the probe
+	}
+	if isGaveWay(err) {
 		return unsent{gaveWay{again: true}}
 	}
 	return nil

@@ -66,6 +66,20 @@ func TestAReadThatAGatewayDroppedDoesNotMakeALiveUnitSeemDead(t *testing.T) {
 	}
 }
 
+func TestG13AProbeThatAGatewayDroppedDoesNotCutTheStopAfterItShort(t *testing.T) {
+	t.Parallel()
+	units, server := behindGateway(t, modbussim.Options{DropWhileBusy: true}, 1, 1500*time.Millisecond)
+	units[0].Link.unit(1).health = answering
+	server.Unit(6).SetFaults(modbussim.Faults{Delay: 400 * time.Millisecond, Only: modbussim.Request.IsWrite})
+	go units[0].Read(t.Context(), first) //nolint:errcheck // it is dead
+	testkit.Until(t, "the gateway waits", func() bool { return len(server.Requests()) > 6 })
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	if err := units[5].For(Stop).Write(ctx, WriteRegister, 0, []uint16{0}); err != nil {
+		t.Errorf("a stop that was acknowledged well within its timeout gave: %v", err)
+	}
+}
+
 func TestG12RetriesOfDeadUnitsDoNotPileUpInAGatewaysQueue(t *testing.T) {
 	t.Parallel()
 	units, server := behindGateway(t, modbussim.Options{}, 5, time.Second)
