@@ -103,7 +103,7 @@ func TestMotorStartsOnlyWhenEveryGateIsOpen(t *testing.T) {
 
 	trigger(t, agent, motorArgs("fan", "stop"), "applied")
 	timed := motorArgs("fan", "start")
-	timed["for"] = "300ms"
+	timed["for"] = "2s"
 	trigger(t, agent, timed, "applied")
 	testkit.Until(t, "the fan's time is up", func() bool { return len(module.Writes()) == 4 })
 	expectOrders(t, module, true, false, true, false)

@@ -129,7 +129,7 @@ func TestG12NoClientUsesUpTheFileHandlesOrShutsOthersOut(t *testing.T) {
 		}
 	}
 
-	p.write("horn", "true", "--for", "200ms").outcome(contracts.StatusApplied)
+	p.write("horn", "true", "--for", "2s").outcome(contracts.StatusApplied)
 	p.awaitWrites(2)
 	testkit.Contains(t, toolText(t, agentSession(t, at.MCP, p.token, ""), "write_device", writeArgs("mixer", "speed", 7)), `"applied"`)
 	p.cli("health", at.Console+"/static/icon.svg").succeeds()
