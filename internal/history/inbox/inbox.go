@@ -91,6 +91,8 @@ type Inbox struct {
 	late map[string]Item
 	// heard is when the bus was last known to be there.
 	heard time.Time
+	// wasConnected is how the last Take found the bus.
+	wasConnected bool
 }
 
 // New must come before the connection starts. It takes a device only from the service that owns it.
@@ -179,11 +181,15 @@ func (in *Inbox) drain() (items []Item, repeat bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	items, repeat = slices.AppendSeq(in.items, maps.Values(in.late)), in.repeat
-	if connected {
+	switch {
+	case connected:
 		in.heard = time.Now()
-	} else if !in.heard.IsZero() {
+	case !in.wasConnected && len(items) > 0:
+		// A new connection brings the retained readings before it is ready, and an outage would void them.
+	case !in.heard.IsZero():
 		items, in.heard = append(items, Item{Outage: in.away, At: in.heard}), time.Time{}
 	}
+	in.wasConnected = connected
 	in.items, in.bytes, in.full, in.repeat = nil, 0, false, false
 	clear(in.late)
 	return items, repeat
