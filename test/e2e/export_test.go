@@ -49,7 +49,11 @@ func TestReadingsAreExportedWithTheirQualityAndNoCommandComesBack(t *testing.T) 
 	f.awaitLast("acme/mill/yard/gauge/level", `{"value":50,"unit":"cm","quality":"good","timestamp":"`)
 	f.awaitLast("acme/mill/status", `{"online":true}`)
 	decodes("spBv1.0/Acme/NBIRTH/mill 0 bdSeq=")
-	decodes("level=50:Double:192:cm")
+	decodes("level=50:Double:192")
+	// Only a birth has the unit, and a slow start can make the first value stale.
+	if !regexp.MustCompile(`DBIRTH/mill/gauge \d+ level=\w+:Double:\d+:cm`).MatchString(host.stdout.String()) {
+		t.Errorf("the gauge was born without its unit:\n%s", &host.stdout)
+	}
 	scrapes(`plantbus_point_value{device="gauge",point="level",.*unit="cm"} 50`)
 	// One receiver never answers, and the plant is none the worse.
 	awaitReadyz(t, at.MCP, http.StatusOK)

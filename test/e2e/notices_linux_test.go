@@ -20,8 +20,8 @@ type alarmNotice struct {
 	Time   time.Time `json:"ts"`
 	Change string
 	Alert  struct {
-		ID, Kind, Target string
-		Since            time.Time
+		ID, Kind, Target, Detail string
+		Since                    time.Time
 	}
 }
 
@@ -115,8 +115,12 @@ func (o *oracle) judgeNotices() {
 		if a.Alert.ID == bearingAlarm && a.Change == "raised" && !slices.ContainsFunc(o.hot, func(s span) bool { return s.meets(a.Time, a.Time) }) {
 			o.t.Errorf("a notice says that the bearing was hot at %v, and it was not", a.Time)
 		}
-		if parts := strings.Split(a.Alert.Target, "/"); a.Alert.Kind == "run_partial" && !ends(o.log[strings.Join(parts[2:], "/")], "partial") {
-			o.t.Errorf("a notice says that %s is half done, and the log does not", a.Alert.Target)
+		outcome := "partial"
+		if strings.Contains(a.Alert.Detail, "may be half done") { // it was under way in the backup
+			outcome = "unknown"
+		}
+		if parts := strings.Split(a.Alert.Target, "/"); a.Alert.Kind == "run_partial" && !ends(o.log[strings.Join(parts[2:], "/")], outcome) {
+			o.t.Errorf("a notice says %q, and the log has no outcome %s", a.Alert.Detail, outcome)
 		}
 	}
 	if !o.hasAlarm(func(a alarmNotice) bool { return a.Alert.ID == bearingAlarm && a.Change == "cleared" }) {
