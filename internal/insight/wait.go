@@ -37,14 +37,18 @@ func Wait(ctx context.Context, c client.Client, source string, timeout time.Dura
 	last = Waited{Time: now(c), Values: map[string]contracts.Value{}, Message: "no device answered in time"}
 	for tracker := compiled.Track(); ; {
 		readings := Read(ctx, c, compiled.Inputs(), contracts.ReadQuery{Passive: true})
+		// A wrong name is an error however short the wait.
+		for _, r := range readings {
+			if r.Quality == contracts.CodeUnknownPoint || r.Quality == contracts.CodeUnknownDevice {
+				return last, contracts.Errorf(r.Quality, "%s", r.Detail)
+			}
+		}
 		if ctx.Err() != nil {
 			return last, nil
 		}
 		last = Waited{Time: now(c), Values: map[string]contracts.Value{}, Faults: map[string]string{}}
 		for _, r := range readings {
 			switch last.Values[r.Point] = r.Value; {
-			case r.Quality == contracts.CodeUnknownPoint || r.Quality == contracts.CodeUnknownDevice:
-				return last, contracts.Errorf(r.Quality, "%s", r.Detail)
 			case r.Quality != contracts.QualityGood:
 				last.Faults[r.Point] = shorten(r.Quality+after(": ", r.Detail), longestText)
 			case r.Missing != nil:

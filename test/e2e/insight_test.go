@@ -148,6 +148,7 @@ func TestAnswersSayWhatIsNotKnown(t *testing.T) {
 	testkit.Contains(t, a.ask("wait_for", `{"condition":"point(\"gauge/level\") > 40"}`), `"met":true`, `"gauge/level":50`)
 	a.await("wait_for", `{"condition":"point(\"gauge/level\") > 60","timeout":"300ms"}`, `"met":false`, `"gauge/level":50`)
 	testkit.Contains(t, a.ask("wait_for", `{"condition":"point(\"gauge/levl\") > 60"}`), "did you mean level")
+	testkit.Contains(t, a.ask("wait_for", `{"condition":"point(\"gage/level\") > 60","timeout":"1us"}`), "did you mean gauge")
 	testkit.Contains(t, a.ask("wait_for", `{"condition":"point(\"gauge/level\") == true"}`), "invalid_arguments")
 	p.gauge.Set(modbussim.InputRegisters, 0, floatNaN, 0)
 	a.await("wait_for", `{"condition":"!(point(\"gauge/level\") > 60)","timeout":"300ms"}`, `"met":false`, `"faults":{"gauge/level"`)
