@@ -3,6 +3,7 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -134,6 +135,7 @@ func TestG14ARunThatThePolicyWasKilledInIsPartial(t *testing.T) {
 	}
 	run := p.cli("procedure", "run", "spin-up", "to=700", "--as", "claude", "--execute", "--reason", "a batch", "--command-id", "r1")
 	run.await(&run.stderr, "It is running")
+	testkit.Until(t, "the first step is journaled", func() bool { return slices.Contains(p.audit("mixer/speed"), "applied") })
 	p.crash("policy")
 	p.serve("policy", "--allow-writes")
 	p.gauge.Set(modbussim.InputRegisters, 0, 0x42c8) // 100
