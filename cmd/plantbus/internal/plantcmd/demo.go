@@ -15,7 +15,6 @@ import (
 
 	"github.com/plantbus/plantbus/contracts"
 	"github.com/plantbus/plantbus/internal/security/identity"
-	"github.com/plantbus/plantbus/sdk/bus"
 	"github.com/plantbus/plantbus/sdk/cli"
 	"github.com/plantbus/plantbus/sdk/client"
 	"github.com/plantbus/plantbus/sdk/config"
@@ -60,11 +59,7 @@ func NewDemo(env *cli.Env) (Demo, error) {
 // AwaitDevices waits until the simulated devices are connected, or an agent's
 // first answer could call a healthy one offline.
 func AwaitDevices(ctx context.Context, env *cli.Env, plant *config.Plant) error {
-	viewer, err := env.BusConfig(contracts.Viewer)
-	if err != nil {
-		return err
-	}
-	conn, err := bus.New(viewer)
+	conn, err := newViewer(env)
 	if err != nil {
 		return err
 	}

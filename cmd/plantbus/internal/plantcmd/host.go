@@ -73,17 +73,22 @@ func UseRunningConfig(env *cli.Env) {
 	}
 }
 
+// newViewer returns a connection that is not started yet. Unlike [cli.Env.Connect], it puts no limit on a slow start.
+func newViewer(env *cli.Env) (*bus.Conn, error) {
+	config, err := env.BusConfig(contracts.Viewer)
+	if err != nil {
+		return nil, err
+	}
+	return bus.New(config)
+}
+
 // AwaitOnline waits until each service is on the bus or has said why it is down, or ctx ends.
 func AwaitOnline(ctx context.Context, env *cli.Env, services []string) error {
-	config, err := env.BusConfig(contracts.Viewer)
+	conn, err := newViewer(env)
 	if err != nil {
 		return err
 	}
 	changed := make(chan struct{}, 1)
-	conn, err := bus.New(config)
-	if err != nil {
-		return err
-	}
 	conn.Subscribe(func(bus.Message) { wait.Wake(changed) }, contracts.ChannelPresence, "+")
 	conn.Start()
 	defer conn.Close()
